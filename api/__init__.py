@@ -1,0 +1,1 @@
+"""Makes JAX functions faster with generated, measured kernels."""

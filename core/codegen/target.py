@@ -1,0 +1,87 @@
+"""Instruction sets, and turning LLVM IR into code for one."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor to generate code for. `features` names every extension that the code may use."""
+
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_fma(self) -> bool:
+        return self.has("fma") or not self.is_x86
+
+    @property
+    def has_avx512(self) -> bool:
+        return {"avx512f", "avx512dq", "avx512bw", "avx512vl"} <= self.features
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has_avx512 else 32 if self.has("avx2") else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has_avx512 else 32
+
+    def object_code(self, ir: str) -> bytes:
+        return _machine(self).emit_object(self._parse(ir))
+
+    def assembly(self, ir: str) -> str:
+        return _machine(self).emit_assembly(self._parse(ir))
+
+    def _parse(self, ir: str) -> llvm.ModuleRef:
+        # The IR arrives in SSA form, vectorised and with invariants hoisted, so it goes straight to
+        # instruction selection. A context of its own lets LLVM free the module's types and constants.
+        module = llvm.parse_assembly(ir, llvm.create_context())
+        module.triple = self.triple
+        module.data_layout = str(_machine(self).target_data)
+        module.verify()
+        return module
+
+
+@functools.cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # A virtual machine can mask features under the same CPU name, so the absent ones are named too.
+    known = set(llvm.get_host_cpu_features()) if target.triple == llvm.get_process_triple() else set()
+    features = ",".join("-" + name for name in sorted(known - target.features))
+    features += "".join(",+" + name for name in sorted(target.features))
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features.lstrip(","), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def host() -> Target:
+    """The processor that this process runs on."""
+    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_SSE2 = frozenset({"64bit", "cmov", "cx8", "fxsr", "sse", "sse2"})
+_AVX2 = _SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "lzcnt", "avx", "avx2", "fma", "f16c", "bmi2"}
+
+BASELINES = {
+    "sse2": Target(_X86, "x86-64", _SSE2),
+    "avx2": Target(_X86, "x86-64-v3", _AVX2),
+    "avx512": Target(_X86, "x86-64-v4", _AVX2 | {"avx512f", "avx512cd", "avx512dq", "avx512bw", "avx512vl"}),
+    "neon": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon", "fp-armv8"})),
+}

@@ -1,0 +1,1 @@
+"""The cache, profiler and policy behind online decisions."""

@@ -1,0 +1,1 @@
+"""The graph of a program and the expressions that groups are written in."""

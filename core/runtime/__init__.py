@@ -1,0 +1,1 @@
+"""Putting generated code into a program and running it."""

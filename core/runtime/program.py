@@ -1,0 +1,63 @@
+"""A program: a StableHLO module over flat arrays, which needs none of the user's code to run."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """`module` is a portable StableHLO artifact whose `main` takes `inputs` and gives `outputs`.
+
+    `donated` lists the inputs whose buffers the caller gives up.
+    """
+
+    module: bytes
+    inputs: tuple[jax.ShapeDtypeStruct, ...]
+    outputs: tuple[jax.ShapeDtypeStruct, ...]
+    donated: tuple[int, ...] = ()
+
+    @classmethod
+    def export(cls, function: Callable[..., Any], *inputs: Any, donated: Sequence[int] = ()) -> Program:
+        """Export a function of flat arrays, used or not. Its outputs are flattened."""
+        exported = jax.export.export(jax.jit(function, keep_unused=True))(*inputs)
+        return cls(
+            exported.mlir_module_serialized,
+            _specs(exported.in_avals),
+            _specs(exported.out_avals),
+            tuple(donated),
+        )
+
+    def parse(self) -> ir.Module:
+        """A fresh copy of the module, free to change."""
+        return stablehlo.deserialize_portable_artifact(mlir.make_ir_context(), self.module)
+
+    def with_module(self, module: ir.Module, **changes: Any) -> Program:
+        artifact = stablehlo.serialize_portable_artifact(module, stablehlo.get_current_version(), True)
+        return dataclasses.replace(self, module=artifact, **changes)
+
+    def call(self, *arrays: Any) -> tuple[jax.Array, ...]:
+        """Run the program; meant to be traced by `jax.jit`, which must repeat any donation."""
+        return self._exported.call(*arrays)
+
+    @functools.cached_property
+    def _exported(self) -> jax.export.Exported:
+        # Only `Exported.call` prepares the libraries behind JAX's own custom calls. The public way to get
+        # an `Exported` is to export, so one is made for a stand-in of the same type and given our module.
+        def stand_in(*_: Any) -> tuple[jax.Array, ...]:
+            return tuple(jax.lax.empty(spec.shape, spec.dtype) for spec in self.outputs)
+
+        exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*self.inputs)
+        return dataclasses.replace(exported, mlir_module_serialized=self.module)
+
+
+def _specs(avals: Sequence[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:
+    return tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals)

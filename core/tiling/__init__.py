@@ -1,0 +1,1 @@
+"""The ways to run a group, what each should cost, and the search among them."""

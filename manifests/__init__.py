@@ -1,0 +1,1 @@
+"""What is stored: schemas, settings, hashes and generations. Never imports JAX."""

@@ -1,0 +1,1 @@
+"""Measuring: the parent's proxy, the child's loop and the protocol between them."""

@@ -24,16 +24,29 @@ class Program:
     inputs: tuple[jax.ShapeDtypeStruct, ...]
     outputs: tuple[jax.ShapeDtypeStruct, ...]
     donated: tuple[int, ...] = ()
+    # The export that this program was rewritten from, if that was made in this process.
+    origin: jax.export.Exported | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @classmethod
-    def export(cls, function: Callable[..., Any], *inputs: Any, donated: Sequence[int] = ()) -> Program:
-        """Export a function of flat arrays, used or not. Its outputs are flattened."""
-        exported = jax.export.export(jax.jit(function, keep_unused=True))(*inputs)
+    def export(
+        cls,
+        function: Callable[..., Any],
+        *inputs: Any,
+        donated: Sequence[int] = (),
+        allowed: Sequence[str] = (),
+    ) -> Program:
+        """Export a function of flat arrays, used or not. Its outputs are flattened.
+
+        `allowed` names custom calls to accept besides those that JAX knows to be stable.
+        """
+        checks = [jax.export.DisabledSafetyCheck.custom_call(target) for target in allowed]
+        exported = jax.export.export(jax.jit(function, keep_unused=True), disabled_checks=checks)(*inputs)
         return cls(
             exported.mlir_module_serialized,
             _specs(exported.in_avals),
             _specs(exported.out_avals),
             tuple(donated),
+            exported,
         )
 
     def parse(self) -> ir.Module:
@@ -46,7 +59,7 @@ class Program:
 
     def call(self, *arrays: Any) -> tuple[jax.Array, ...]:
         """Run the program; meant to be traced by `jax.jit`, which must repeat any donation."""
-        return self._exported.call(*arrays)
+        return tuple(jax.tree.leaves(self._exported.call(*arrays)))
 
     @functools.cached_property
     def _exported(self) -> jax.export.Exported:
@@ -55,7 +68,10 @@ class Program:
         def stand_in(*_: Any) -> tuple[jax.Array, ...]:
             return tuple(jax.lax.empty(spec.shape, spec.dtype) for spec in self.outputs)
 
-        exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*self.inputs)
+        exported = self.origin
+        types = exported and (_specs(exported.in_avals), _specs(exported.out_avals))
+        if exported is None or types != (self.inputs, self.outputs):
+            exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*self.inputs)
         return dataclasses.replace(exported, mlir_module_serialized=self.module)
 
 

@@ -1,0 +1,180 @@
+"""From a user's function and arguments to a program, and from a program back to the function's values."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+from jax.interpreters import partial_eval
+
+from autotune.core.runtime import constants
+from autotune.core.runtime.program import Program
+from autotune.manifests.errors import AutotuneError
+
+# These choose devices, layouts or XLA's own options, none of which a program records.
+_XLA_ONLY_KEYWORDS = ("in_shardings", "out_shardings", "device", "backend", "compiler_options")
+
+
+class NotExportable(AutotuneError):
+    """The function runs under `jax.jit`, but cannot become a program. The message says why."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Capture:
+    """One trace of a function, as a program.
+
+    The program takes the argument leaves at `kept`, then `constants`: every array that the function
+    closes over, however small. So it holds none of the user's data, and new weights keep their key.
+    PRNG keys go in and out as their raw data.
+    """
+
+    program: Program
+    jaxpr: core.ClosedJaxpr
+    kept: tuple[int, ...]
+    constants: tuple[Any, ...]
+    leaves: tuple[Any, ...] = ()
+
+    @property
+    def signature(self) -> str:
+        return signature(self.jaxpr)
+
+    @property
+    def inputs(self) -> list[np.ndarray | None]:
+        """A value for each of the program's inputs, or None where `capture` was given only a type."""
+        values = [*(self.leaves[i] for i in self.kept), *self.constants]
+        return [
+            None if isinstance(value, jax.ShapeDtypeStruct) else np.asarray(_raw(value), spec.dtype)
+            for value, spec in zip(values, self.program.inputs, strict=True)
+        ]
+
+    def call(self, program: Program, *leaves: Any) -> list[Any]:
+        """Run `program`, a rewrite of this one, on all the argument leaves. To be traced."""
+        outputs = program.call(*map(_raw, [*(leaves[i] for i in self.kept), *self.constants]))
+        return list(map(_typed, outputs, self.jaxpr.out_avals))
+
+
+def capture(
+    function: Callable[..., Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> Capture:
+    """Trace and export a plain function, with `jax.jit`'s `keywords`, or one that is already jitted.
+
+    An argument leaf may be a `jax.ShapeDtypeStruct`. The function's own errors pass through.
+    """
+    kwargs = kwargs or {}
+    if hasattr(function, "jit_keywords"):
+        function, keywords = function.__wrapped__, function.jit_keywords | keywords  # type: ignore[attr-defined]
+    jitted = function if hasattr(function, "trace") and not keywords else jax.jit(function, **keywords)
+    traced = jitted.trace(*args, **kwargs)  # type: ignore[attr-defined]
+    leaves = _traced_leaves(traced, jax.tree.leaves((tuple(args), dict(kwargs))))
+    if reason := obstacle(traced, keywords):
+        raise NotExportable(reason)
+    return dataclasses.replace(export(traced.jaxpr, donations(traced)), leaves=leaves)
+
+
+def obstacle(traced: jax.stages.Traced, keywords: Mapping[str, Any]) -> str | None:
+    """Why this trace is XLA's alone, as far as that shows without exporting it."""
+    jaxpr = traced.jaxpr
+    if named := [name for name in _XLA_ONLY_KEYWORDS if keywords.get(name) is not None]:
+        return f"it is jitted with {named[0]}"
+    if jaxpr.effects:
+        names = ", ".join(sorted({type(effect).__name__ for effect in jaxpr.effects}))
+        return f"it has side effects ({names}), such as a callback, a debug print or a mutable array"
+    if len(jaxpr.in_avals) != traced.in_tree.num_leaves:
+        return "it closes over a value that an outer transformation is tracing"
+    for aval in (*jaxpr.in_avals, *jaxpr.out_avals):
+        if type(aval) is not jax.core.ShapedArray or not _is_plain(aval):
+            return f"it takes or returns a {aval}, which is not an array of numbers with a fixed shape"
+        if aval.sharding.mesh.size > 1:
+            return "its arrays are sharded over several devices"
+    return None
+
+
+def donations(traced: jax.stages.Traced) -> tuple[int, ...]:
+    """The positions of the donated argument leaves."""
+    return tuple(i for i, info in enumerate(jax.tree.leaves(traced.args_info)) if info.donated)
+
+
+def signature(jaxpr: core.ClosedJaxpr) -> str:
+    """The argument leaves' types, such as `f32[8,128], i32[]`."""
+    return ", ".join(aval.str_short(short_dtypes=True).lstrip("~") for aval in jaxpr.in_avals)
+
+
+def export(closed: core.ClosedJaxpr, donated: Sequence[int] = ()) -> Capture:
+    """Export a trace in which `obstacle` found none. Raises NotExportable."""
+    count = len(closed.consts)
+    jaxpr = partial_eval.convert_constvars_jaxpr(closed.jaxpr)
+    jaxpr, used = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    outer = [array for array, is_used in zip(closed.consts, used, strict=False) if is_used]
+    kept = tuple(i for i, is_used in enumerate(used[count:]) if is_used)
+    marking = constants.Marking()
+    jaxpr = marking.jaxpr(jaxpr)
+    avals = [variable.aval for variable in jaxpr.invars]
+    avals = avals[len(outer) :] + avals[: len(outer)]
+
+    def program(*inputs: Any) -> tuple[Any, ...]:
+        values = list(map(_typed, inputs, avals))
+        return tuple(map(_raw, jax.core.eval_jaxpr(jaxpr, [], *values[len(kept) :], *values[: len(kept)])))
+
+    try:
+        exported = Program.export(
+            program,
+            *map(_raw_spec, [*avals, *map(jax.typeof, marking.arrays)]),
+            donated=[position for position, i in enumerate(kept) if i in donated],
+            allowed=[constants.MARKER],
+        )
+        if marking.arrays:
+            module = exported.parse()
+            constants.replace_markers(module, len(avals))
+            exported = exported.with_module(module)
+    except Exception as error:  # Any primitive's lowering rule may refuse, with any exception.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise NotExportable(f"JAX cannot export it: {cause}") from error
+    return Capture(exported, closed, kept, (*outer, *marking.arrays))
+
+
+def _traced_leaves(traced: jax.stages.Traced, leaves: list[Any]) -> tuple[Any, ...]:
+    """`leaves` without the static ones. A `jax.jit` function does not tell which they are; types do."""
+    avals, found = traced.jaxpr.in_avals, list[Any]()
+    for position, leaf in enumerate(leaves):
+        missing = len(avals) - len(found)
+        if missing and (missing == len(leaves) - position or _has_type(leaf, avals[len(found)])):
+            found.append(leaf)
+    return tuple(found)
+
+
+def _has_type(leaf: Any, aval: Any) -> bool:
+    if not isinstance(
+        leaf, jax.Array | jax.ShapeDtypeStruct | np.ndarray | np.number | int | float | complex
+    ):
+        return False
+    actual = jax.typeof(leaf)
+    return (actual.shape, actual.dtype) == (aval.shape, aval.dtype)
+
+
+def _is_key(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def _is_plain(aval: Any) -> bool:
+    numeric = isinstance(aval.dtype, np.dtype) and aval.dtype != jax.dtypes.float0
+    return (numeric or _is_key(aval.dtype)) and not any(map(jax.export.is_symbolic_dim, aval.shape))
+
+
+def _raw(value: Any) -> Any:
+    return jax.random.key_data(value) if _is_key(jax.typeof(value).dtype) else value
+
+
+def _typed(raw: Any, aval: Any) -> Any:
+    return jax.random.wrap_key_data(raw, dtype=aval.dtype) if _is_key(aval.dtype) else raw
+
+
+def _raw_spec(aval: Any) -> jax.ShapeDtypeStruct:
+    spec = jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+    return jax.eval_shape(jax.random.key_data, spec) if _is_key(aval.dtype) else spec

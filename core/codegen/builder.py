@@ -6,6 +6,7 @@ A value of one lane is a scalar. Operators spread scalars and Python numbers ove
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,10 +47,16 @@ def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) 
 class Value:
     """A scalar or a vector in the function being built. It prints as a typed LLVM operand."""
 
-    __slots__ = ("builder", "dtype", "lanes", "ref")
+    __slots__ = ("bound", "builder", "dtype", "lanes", "ref")
 
     def __init__(self, builder: Builder, dtype: DType, lanes: int, ref: str) -> None:
         self.builder, self.dtype, self.lanes, self.ref = builder, dtype, lanes, ref
+        self.bound = math.inf
+
+    def within(self, bound: float) -> Value:
+        """Note that no lane is larger in size than `bound`, which lets maths functions skip steps."""
+        self.bound = bound
+        return self
 
     @property
     def type(self) -> str:

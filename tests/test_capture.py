@@ -12,8 +12,7 @@ X = np.linspace(-1, 1, 8, dtype=np.float32)
 
 def run(captured):
     """The program's results, from its bytes alone, as the runner would get them."""
-    p = captured.program
-    return jax.jit(Program(p.module, p.inputs, p.outputs).call)(*captured.inputs)
+    return jax.jit(Program.from_bytes(captured.program.to_bytes()).call)(*captured.inputs)
 
 
 def closing_over(w):
@@ -47,7 +46,7 @@ def test_closed_over_arrays_become_arguments(place):
 
 def test_kept_arguments_come_from_the_live_trace():
     first, second = (capture(f, [X, 2 * X]) for f in (lambda a, b: a + 1, lambda a, b: b + 1))
-    assert (first.kept, second.kept) == ((0,), (1,))
+    assert (first.body.kept, second.body.kept) == ((0,), (1,))
     np.testing.assert_array_equal(run(second)[0], 2 * X + 1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from autotune.manifests.errors import AutotuneError
 
 # These choose devices, layouts or XLA's own options, none of which a program records.
 _XLA_ONLY_KEYWORDS = ("in_shardings", "out_shardings", "device", "backend", "compiler_options")
+_SHARDED = "its arrays are sharded over several devices"
 
 
 class NotExportable(AutotuneError):
@@ -24,37 +26,56 @@ class NotExportable(AutotuneError):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Capture:
-    """One trace of a function, as a program.
+class Body:
+    """A trace without its dead code. `jaxpr` takes the argument leaves at `kept`; `donated` indexes those."""
 
-    The program takes the argument leaves at `kept`, then `constants`: every array that the function
-    closes over, however small. So it holds none of the user's data, and new weights keep their key.
-    PRNG keys go in and out as their raw data.
+    jaxpr: core.ClosedJaxpr
+    kept: tuple[int, ...]
+    donated: tuple[int, ...]
+    signature: str
+
+    @classmethod
+    def of(cls, traced: jax.stages.Traced) -> Body:
+        """For a trace in which `obstacle` found none."""
+        closed, count = traced.jaxpr, len(traced.jaxpr.consts)
+        jaxpr, used = partial_eval.dce_jaxpr(_opened(closed), [True] * len(closed.out_avals))
+        consts = list(itertools.compress(closed.consts, used))
+        jaxpr = jaxpr.replace(constvars=jaxpr.invars[: len(consts)], invars=jaxpr.invars[len(consts) :])
+        kept = tuple(i for i, is_used in enumerate(used[count:]) if is_used)
+        infos = jax.tree.leaves(traced.args_info)
+        donated = tuple(position for position, i in enumerate(kept) if infos[i].donated)
+        return cls(core.ClosedJaxpr(jaxpr, consts), kept, donated, signature(closed.in_avals))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Capture:
+    """A body as a program, which takes the body's arguments and then `constants`.
+
+    Those are all the arrays that the function closes over, however small. So the program holds none of
+    the user's data, and new weights keep their key. PRNG keys go in and out as their raw data.
     """
 
     program: Program
-    jaxpr: core.ClosedJaxpr
-    kept: tuple[int, ...]
+    body: Body
     constants: tuple[Any, ...]
-    leaves: tuple[Any, ...] = ()
+    arguments: tuple[Any, ...] = ()
 
     @property
     def signature(self) -> str:
-        return signature(self.jaxpr)
+        return self.body.signature
 
     @property
     def inputs(self) -> list[np.ndarray | None]:
         """A value for each of the program's inputs, or None where `capture` was given only a type."""
-        values = [*(self.leaves[i] for i in self.kept), *self.constants]
         return [
             None if isinstance(value, jax.ShapeDtypeStruct) else np.asarray(_raw(value), spec.dtype)
-            for value, spec in zip(values, self.program.inputs, strict=True)
+            for value, spec in zip([*self.arguments, *self.constants], self.program.inputs, strict=True)
         ]
 
-    def call(self, program: Program, *leaves: Any) -> list[Any]:
-        """Run `program`, a rewrite of this one, on all the argument leaves. To be traced."""
-        outputs = program.call(*map(_raw, [*(leaves[i] for i in self.kept), *self.constants]))
-        return list(map(_typed, outputs, self.jaxpr.out_avals))
+    def call(self, program: Program, *arguments: Any) -> list[Any]:
+        """Run `program`, a rewrite of this one, in place of the body. To be traced."""
+        outputs = program.call(*map(_raw, [*arguments, *self.constants]))
+        return list(map(_typed, outputs, self.body.jaxpr.out_avals))
 
 
 def capture(
@@ -72,10 +93,11 @@ def capture(
         function, keywords = function.__wrapped__, function.jit_keywords | keywords  # type: ignore[attr-defined]
     jitted = function if hasattr(function, "trace") and not keywords else jax.jit(function, **keywords)
     traced = jitted.trace(*args, **kwargs)  # type: ignore[attr-defined]
-    leaves = _traced_leaves(traced, jax.tree.leaves((tuple(args), dict(kwargs))))
     if reason := obstacle(traced, keywords):
         raise NotExportable(reason)
-    return dataclasses.replace(export(traced.jaxpr, donations(traced)), leaves=leaves)
+    body = Body.of(traced)
+    leaves = _traced_leaves(traced, jax.tree.leaves((tuple(args), dict(kwargs))))
+    return dataclasses.replace(export(body), arguments=tuple(leaves[i] for i in body.kept))
 
 
 def obstacle(traced: jax.stages.Traced, keywords: Mapping[str, Any]) -> str | None:
@@ -92,43 +114,28 @@ def obstacle(traced: jax.stages.Traced, keywords: Mapping[str, Any]) -> str | No
         if type(aval) is not jax.core.ShapedArray or not _is_plain(aval):
             return f"it takes or returns a {aval}, which is not an array of numbers with a fixed shape"
         if aval.sharding.mesh.size > 1:
-            return "its arrays are sharded over several devices"
+            return _SHARDED
     return None
 
 
-def donations(traced: jax.stages.Traced) -> tuple[int, ...]:
-    """The positions of the donated argument leaves."""
-    return tuple(i for i, info in enumerate(jax.tree.leaves(traced.args_info)) if info.donated)
+def signature(avals: Sequence[Any]) -> str:
+    """Array types in short, such as `f32[8,128], i32[]`."""
+    return ", ".join(aval.str_short(short_dtypes=True).lstrip("~") for aval in avals)
 
 
-def signature(jaxpr: core.ClosedJaxpr) -> str:
-    """The argument leaves' types, such as `f32[8,128], i32[]`."""
-    return ", ".join(aval.str_short(short_dtypes=True).lstrip("~") for aval in jaxpr.in_avals)
-
-
-def export(closed: core.ClosedJaxpr, donated: Sequence[int] = ()) -> Capture:
-    """Export a trace in which `obstacle` found none. Raises NotExportable."""
-    count = len(closed.consts)
-    jaxpr = partial_eval.convert_constvars_jaxpr(closed.jaxpr)
-    jaxpr, used = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-    outer = [array for array, is_used in zip(closed.consts, used, strict=False) if is_used]
-    kept = tuple(i for i, is_used in enumerate(used[count:]) if is_used)
-    marking = constants.Marking()
-    jaxpr = marking.jaxpr(jaxpr)
-    avals = [variable.aval for variable in jaxpr.invars]
-    avals = avals[len(outer) :] + avals[: len(outer)]
+def export(body: Body) -> Capture:
+    """Raises NotExportable."""
+    closed, marking = body.jaxpr, constants.Marking()
+    jaxpr = marking.jaxpr(closed.jaxpr)
+    avals = [variable.aval for variable in (*jaxpr.invars, *jaxpr.constvars)]
 
     def program(*inputs: Any) -> tuple[Any, ...]:
-        values = list(map(_typed, inputs, avals))
-        return tuple(map(_raw, jax.core.eval_jaxpr(jaxpr, [], *values[len(kept) :], *values[: len(kept)])))
+        values, count = list(map(_typed, inputs, avals)), len(closed.in_avals)
+        return tuple(map(_raw, jax.core.eval_jaxpr(jaxpr, values[count:], *values[:count])))
 
     try:
-        exported = Program.export(
-            program,
-            *map(_raw_spec, [*avals, *map(jax.typeof, marking.arrays)]),
-            donated=[position for position, i in enumerate(kept) if i in donated],
-            allowed=[constants.MARKER],
-        )
+        specs = map(_raw_spec, [*avals, *map(jax.typeof, marking.arrays)])
+        exported = Program.export(program, *specs, donated=body.donated, allowed=[constants.MARKER])
         if marking.arrays:
             module = exported.parse()
             constants.replace_markers(module, len(avals))
@@ -136,7 +143,14 @@ def export(closed: core.ClosedJaxpr, donated: Sequence[int] = ()) -> Capture:
     except Exception as error:  # Any primitive's lowering rule may refuse, with any exception.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise NotExportable(f"JAX cannot export it: {cause}") from error
-    return Capture(exported, closed, kept, (*outer, *marking.arrays))
+    if exported.origin and exported.origin.nr_devices > 1:
+        raise NotExportable(_SHARDED)
+    return Capture(exported, body, (*closed.consts, *marking.arrays))
+
+
+def _opened(closed: core.ClosedJaxpr) -> core.Jaxpr:
+    jaxpr = closed.jaxpr
+    return jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
 
 
 def _traced_leaves(traced: jax.stages.Traced, leaves: list[Any]) -> tuple[Any, ...]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
@@ -48,6 +50,26 @@ class Program:
             tuple(donated),
             exported,
         )
+
+    def to_bytes(self) -> bytes:
+        """One line of JSON with the types, then the module."""
+        inputs, outputs = ([[s.dtype.name, s.shape] for s in specs] for specs in (self.inputs, self.outputs))
+        header = json.dumps({"inputs": inputs, "outputs": outputs, "donated": self.donated})
+        return header.encode() + b"\n" + self.module
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Program:
+        """The inverse of `to_bytes`. ValueError if the header is malformed."""
+        line, _, module = data.partition(b"\n")
+        try:
+            header = json.loads(line)
+            inputs, outputs = (
+                tuple(jax.ShapeDtypeStruct(tuple(shape), np.dtype(dtype)) for dtype, shape in header[side])
+                for side in ("inputs", "outputs")
+            )
+            return cls(module, inputs, outputs, tuple(header["donated"]))
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise ValueError(f"the program's header is malformed: {error!r}") from None
 
     def parse(self) -> ir.Module:
         """A fresh copy of the module, free to change."""

@@ -1,0 +1,53 @@
+"""The bound on what all the functions of a process keep compiled."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from typing import Protocol
+
+UNSETTLED = -1
+
+tick = itertools.count(1).__next__
+
+
+class Cached(Protocol):
+    used: int  # the `tick()` of its latest use
+    nbytes: int
+    settled_at: int
+
+    def evict(self) -> None: ...
+
+
+# Entries belong to their function, and go when it does.
+_entries: weakref.WeakSet[Cached] = weakref.WeakSet()
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def admit(entry: Cached, max_entries: int, max_bytes: int) -> None:
+    """Add an entry, or take note of its new size, and evict the least recently used others to fit."""
+    with lock:
+        entry.used = tick()
+        _entries.add(entry)
+        others = sorted((other for other in _entries if other is not entry), key=lambda other: -other.used)
+        total = entry.nbytes + sum(other.nbytes for other in others)
+        while others and (len(others) >= max_entries or total > max_bytes):
+            oldest = others.pop()
+            total -= oldest.nbytes
+            _entries.discard(oldest)
+            oldest.evict()
+
+
+def discard(entry: Cached) -> None:
+    with lock:
+        _entries.discard(entry)
+
+
+def refresh() -> None:
+    """Have every signature look at the store and the settings again on its next call."""
+    with lock:
+        for entry in _entries:
+            entry.settled_at = UNSETTLED

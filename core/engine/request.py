@@ -1,0 +1,148 @@
+"""Finding the solution for one traced signature: in the store, near it, or from the cost model."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from autotune.core.compiler import Choice, Compiler, ProgramTooLarge, code_version
+from autotune.core.engine import keys
+from autotune.core.engine.primitive import Flat
+from autotune.core.runtime.capture import Body, Capture, NotExportable, export
+from autotune.manifests.errors import AutotuneWarning, StoreError
+from autotune.manifests.generation import Generation
+from autotune.manifests.schema import Key
+from autotune.manifests.settings import Settings
+from autotune.manifests.store import Store
+
+Source = Literal["measured", "transferred", "modeled", "default"]
+
+# A child forked while another thread is inside LLVM would wait for llvmlite's lock for ever.
+_llvm = threading.RLock()
+os.register_at_fork(before=_llvm.acquire, after_in_parent=_llvm.release, after_in_child=_llvm.release)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to run, and why."""
+
+    source: Source
+    reason: str
+    choice: Choice = ()
+    generation: Path | None = None
+    objects: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
+    stored: bool = False  # It is the store's answer for this very program.
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(tiling is not None for tiling in self.choice)
+
+
+class Request:
+    """One body under one set of settings. Each step is done when first needed, and once.
+
+    Any method may raise NotExportable.
+    """
+
+    def __init__(self, name: str, body: Body, settings: Settings) -> None:
+        self.name, self.body, self.settings = name, body, settings
+        self.store = Store(settings.store)
+        self._analysis: tuple[Capture, Compiler] | None = None
+
+    @property
+    def capture(self) -> Capture:
+        return self._analyse()[0]
+
+    @property
+    def compiler(self) -> Compiler:
+        return self._analyse()[1]
+
+    def key(self) -> Key:
+        with _llvm:
+            return keys.key_for(self.compiler, self.body.signature, self.settings)
+
+    def stored(self) -> Plan | None:
+        """The result under this exact key."""
+        generation = self.store.lookup(self.key()) if self._has_results() else None
+        if generation is None:
+            return None
+        source = generation.ranking.source
+        return self._plan(generation, source, f"a {source} result is stored")
+
+    def moved(self) -> Plan | None:
+        """A result measured for this very program, but on other hardware or under other limits."""
+        nearest = self._nearest()
+        return self._transfer(nearest) if nearest and self._same_program(nearest) else None
+
+    def untuned(self) -> Plan:
+        """The nearest tuned shape's solution, else the cost model's."""
+        nearest = self._nearest()
+        if plan := nearest and self._transfer(nearest):
+            return plan
+        plan = Plan("modeled", "the cost model predicts a gain", self._model())
+        if plan.has_kernels:
+            return plan
+        why = "the cost model predicts no clear gain" if self.compiler.groups else "it has nothing to fuse"
+        return Plan("default", why)
+
+    def miss(self) -> str:
+        """Why the store has nothing under this key."""
+        return self.store.explain_miss(self.name, self.key())
+
+    def build(self, plan: Plan) -> tuple[Flat, int]:
+        """The function to trace in place of the body, and the size of its program."""
+        with _llvm:
+            program = self.compiler.build(plan.choice, plan.objects).program
+        return functools.partial(self.capture.call, program), len(program.module)
+
+    def _analyse(self) -> tuple[Capture, Compiler]:
+        if self._analysis is None:
+            capture = export(self.body)
+            try:
+                self._analysis = capture, Compiler(capture.program)
+            except ProgramTooLarge as error:
+                raise NotExportable(str(error)) from None
+        return self._analysis
+
+    def _has_results(self) -> bool:
+        """Asked first, so that a project which has tuned nothing pays for no export."""
+        try:
+            return any(".pgo." in folder for folder in self.store.folders())
+        except StoreError:
+            return True  # The lookup will warn.
+
+    def _model(self) -> Choice:
+        return self.compiler.modeled(keys.limits(self.settings), 1)[0][0]
+
+    def _nearest(self) -> Generation | None:
+        return self.store.nearest(self.key()) if self._has_results() else None
+
+    def _same_program(self, generation: Generation) -> bool:
+        return generation.manifest.key.digest == self.compiler.digest
+
+    def _transfer(self, generation: Generation) -> Plan | None:
+        differences = "; ".join(generation.manifest.key.differences(self.key()))
+        plan = self._plan(generation, "transferred", f"taken from the nearest result ({differences})")
+        # That XLA won at another size says little about this one.
+        return plan if plan and (plan.has_kernels or plan.stored) else None
+
+    def _plan(self, generation: Generation, source: Source, reason: str) -> Plan | None:
+        try:
+            choice = keys.choice_of(generation.ranking.solutions[0])
+        except ValueError as error:
+            warnings.warn(f"Skipping {generation.path}: {error}", AutotuneWarning, stacklevel=2)
+            return None
+        fresh = generation.manifest.code_version == code_version()
+        if choice and (source == "transferred" or not fresh):
+            choice = self.compiler.adapt(choice, keys.limits(self.settings))
+        same = self._same_program(generation)
+        if same and not fresh:
+            reason += "; its code is stale, so it is generated again"
+        objects = generation.kernel.objects if same and fresh else {}
+        return Plan(source, reason, choice, generation.path, objects, stored=same)

@@ -7,13 +7,9 @@ import json
 from pydantic import ValidationError
 
 from autotune.manifests import abi
-from autotune.manifests.errors import StoreError, quote
+from autotune.manifests.errors import StoreError, Unreadable, quote
 from autotune.manifests.hashing import sha256_json
 from autotune.manifests.schema import Manifest
-
-
-class OtherRelease(StoreError):
-    """Not damaged, but in a format that this release does not read."""
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
@@ -53,4 +49,6 @@ def require_runner_abis(manifest: Manifest) -> None:
 
 def _require(field: str, found: object, known: object) -> None:
     if found != known:
-        raise OtherRelease(f"its {field} is {quote(found)}, and this release of autotune reads {known!r}")
+        newer = isinstance(found, int) and isinstance(known, int) and found > known
+        error = Unreadable if newer else StoreError
+        raise error(f"its {field} is {quote(found)}, and this release of autotune reads {known!r}")

@@ -18,6 +18,10 @@ class StoreError(AutotuneError):
     """A generation that cannot be read, trusted or written."""
 
 
+class Unreadable(StoreError):
+    """A generation that may well be whole, but that this user or this release cannot read."""
+
+
 class AutotuneWarning(UserWarning):
     """Something fell back to a slower path; results are still right."""
 

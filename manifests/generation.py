@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import stat
@@ -12,12 +13,13 @@ from typing import NamedTuple
 from autotune.manifests import abi
 from autotune.manifests.container import Kernel
 from autotune.manifests.encoding import decode_manifest
-from autotune.manifests.errors import StoreError
+from autotune.manifests.errors import StoreError, Unreadable
 from autotune.manifests.hashing import sha256
 from autotune.manifests.schema import Manifest, Ranking
 from autotune.manifests.trust import require_trusted
 
 _FOLDER = re.compile(r"(\w{1,64})-([0-9a-f]{24})\.pgo\.([1-9][0-9]{0,17})", re.ASCII)
+_NOT_A_FILE = {errno.ENOENT: "missing", errno.ELOOP: "a link", errno.EISDIR: "a folder"}
 
 
 class Entry(NamedTuple):
@@ -75,7 +77,7 @@ def read_manifest(path: Path, *, trusted: bool = False) -> Manifest:
     try:
         status = path.lstat()
     except OSError as error:
-        raise StoreError(f"it cannot be read: {error.strerror}") from None
+        raise Unreadable(f"it cannot be read: {error.strerror}") from None
     if not stat.S_ISDIR(status.st_mode):
         raise StoreError("it is a link or a file, not a folder")
     if trusted:
@@ -104,5 +106,6 @@ def read_file(path: Path, limit: int, *, trusted: bool = False) -> bytes:
                 require_trusted(status, path.name)
             return file.read(status.st_size)
     except OSError as error:
-        why = "it is a link" if os.path.islink(path) else error.strerror
-        raise StoreError(f"{path.name} cannot be read: {why}") from None
+        if problem := _NOT_A_FILE.get(error.errno or 0):
+            raise StoreError(f"{path.name} is {problem}") from None
+        raise Unreadable(f"{path.name} cannot be read: {error.strerror}") from None

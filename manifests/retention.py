@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.manifests import abi
-from autotune.manifests.encoding import OtherRelease
-from autotune.manifests.errors import StoreError
+from autotune.manifests.errors import StoreError, Unreadable
 from autotune.manifests.generation import Entry, Generation
 from autotune.manifests.store import Store
 
@@ -64,15 +63,13 @@ def _surplus(
     store: Store, entries: list[Entry], keep: int, older_than_s: float | None
 ) -> Iterator[tuple[Entry, str]]:
     """Of one key's generations, newest first, those that can go. Damaged ones never displace whole ones."""
-    if len(entries) <= keep and older_than_s is None:
-        return
     kept, measured = 0, keep == 0
     for entry in entries:
         try:
             generation = Generation.open(store.path(entry), trusted=False)
-        except OtherRelease:
+        except Unreadable:
             if keep == 0:
-                yield entry, "made by another release"
+                yield entry, "unreadable"
             continue
         except StoreError:
             yield entry, "damaged"

@@ -27,8 +27,9 @@ class Settings(BaseModel):
     mode: Literal["lazy", "async", "strict", "off"] = "lazy"
     on_miss: Literal["model", "default", "error"] = "model"
     always_compile_on_cache_miss: bool = False
+    record: bool = False
     cache_entries: int = Field(256, ge=1)
-    cache_bytes: Size = Field(512 * abi.MIB, ge=1)
+    cache_bytes: Size = Field(1024 * abi.MIB, ge=1)
 
     # Tuning
     topn: int = Field(3, ge=1, le=abi.MAX_TOPN)

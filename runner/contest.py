@@ -1,0 +1,171 @@
+"""The measured search of one space: each candidate is checked, then timed beside the best so far."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Generic, Protocol
+
+import numpy as np
+from pydantic import JsonValue
+
+from autotune.core.tiling.search import C, Search, Space
+from autotune.runner.log import Log
+from autotune.runner.race import Sampler, Standing, duel, race
+from autotune.runner.records import Trial
+
+COMPILE_SECONDS = 30.0
+CHECK_SECONDS = 120.0
+
+
+class Runnable(Protocol):
+    def outputs(self, again: bool, /) -> Sequence[Any]:
+        """Run to the end. A finalist is run `again`, over other poison where there is any."""
+
+    def sample(self) -> float:
+        """Run, and return the time in microseconds."""
+
+
+class Subject(Protocol[C]):
+    """What a contest needs to know of its candidates: a group's tilings, or a user's configurations."""
+
+    scope: str
+
+    @property
+    def space(self) -> Space[C]: ...
+
+    def code(self, candidate: C, /) -> Hashable:
+        """Equal for candidates that share their compiled code."""
+
+    def build(self, candidate: C, /) -> Runnable:
+        """Compile a candidate. Any exception drops it, with that reason."""
+
+    def verify(self, outputs: Sequence[Any], /) -> None:
+        """Raise `Wrong` unless the outputs are right."""
+
+    def describe(self, candidate: C | None, /) -> str:
+        """A candidate in words; None is the default."""
+
+    def encode(self, candidate: C, /) -> JsonValue: ...
+
+    def decode(self, config: JsonValue, /) -> C | None:
+        """The candidate that an earlier run recorded, or None if it is not one of this space."""
+
+
+class Contest(Generic[C]):
+    """Times are kept as multiples of the default's first time, so that drift does not rank them."""
+
+    def __init__(self, subject: Subject[C], default: Sampler, log: Log, seed: int = 0) -> None:
+        self.subject, self._default, self._log = subject, default, log
+        self.search = Search(subject.space, seed, subject.code)
+        self.spent = 0.0
+        self._random = np.random.default_rng(seed)
+        self._built: dict[C, Runnable] = {}
+
+        history = [trial for trial in log.history if trial.scope == subject.scope]
+        known = next((trial.time_us for trial in history if trial.config is None and trial.time_us), None)
+        self.default_us = known or min(default(), default())
+        self.run_seconds = run_limit(self.default_us)
+        if known is None:
+            trial = Trial(scope=subject.scope, config=None, description=subject.describe(None))
+            log.record(timed(trial, self.default_us, Standing(1, 0, 2, self.default_us)))
+        for trial in history:
+            if trial.config is not None and (candidate := subject.decode(trial.config)) is not None:
+                self.search.tell(candidate, trial.time_us)
+
+    @property
+    def best_us(self) -> float:
+        return min([self.default_us, *self.search.times.values()])
+
+    def step(self) -> bool:
+        """Measure one more candidate. False once the space is exhausted."""
+        start = time.monotonic()
+        if (candidate := self.search.ask()) is None:
+            return False
+        incumbent, incumbent_us = self._incumbent()
+        began, time_us = time.monotonic(), None
+        if (runnable := self._enter(candidate)) is not None:
+            trial = self._trial(candidate)
+            with self._log.trying(trial, 10 * self.run_seconds, "being timed"):
+                standing = duel(runnable.sample, incumbent)
+                time_us = standing.ratio * incumbent_us
+                self._log.record(timed(trial, time_us, standing))
+        self.search.tell(candidate, time_us, time.monotonic() - began)
+        self._built = {c: self._built[c] for c in self.search.best(8) if c in self._built}
+        self.spent += time.monotonic() - start
+        return True
+
+    def playoff(self, count: int, seconds: float) -> list[tuple[C, Standing]]:
+        """Check the best `count` thoroughly and race them against the default; the fastest comes first."""
+        entered = self._entered(self.search.best(count), thorough=True)
+        if not entered:
+            return []
+        rivals = [(self._trial(candidate), runnable.sample) for candidate, runnable in entered.items()]
+        standings = watched_race(self._log, self._default, rivals, self.run_seconds, seconds, self._random)
+        return sorted(zip(entered, standings[1:], strict=True), key=lambda entry: entry[1].ratio)
+
+    def _incumbent(self) -> tuple[Sampler, float]:
+        while (best := self.search.best(1)) and self.search.times[best[0]] < self.default_us:
+            if entered := self._entered(best):
+                return entered[best[0]].sample, self.search.times[best[0]]
+        return self._default, self.default_us
+
+    def _entered(self, candidates: Iterable[C], thorough: bool = False) -> dict[C, Runnable]:
+        """Those of the already measured `candidates` that still build and pass."""
+        entered = {}
+        for candidate in candidates:
+            if (runnable := self._enter(candidate, thorough)) is None:
+                self.search.tell(candidate, None)
+            else:
+                entered[candidate] = runnable
+        return entered
+
+    def _enter(self, candidate: C, thorough: bool = False) -> Runnable | None:
+        if candidate in self._built and not thorough:
+            return self._built[candidate]
+        trial, runnable = self._trial(candidate), self._built.pop(candidate, None)
+        passes = [True] if runnable else [False, True][: 1 + thorough]
+        with self._log.trying(trial, COMPILE_SECONDS, "being compiled"):
+            runnable = runnable or self.subject.build(candidate)
+            for again in passes:
+                self._log.announce(trial, self.run_seconds, "running")
+                outputs = runnable.outputs(again)
+                self._log.announce(trial, CHECK_SECONDS, "being checked")
+                self.subject.verify(outputs)
+            self._built[candidate] = runnable
+        return self._built.get(candidate)
+
+    def _trial(self, candidate: C) -> Trial:
+        subject = self.subject
+        return Trial(
+            scope=subject.scope,
+            config=subject.encode(candidate),
+            description=subject.describe(candidate),
+            predicted_us=subject.space.predict(candidate),
+        )
+
+
+def run_limit(default_us: float) -> float:
+    """The seconds after which one run of a candidate counts as hung."""
+    return max(2.0, 20e-6 * default_us)
+
+
+def watched_race(
+    log: Log,
+    default: Sampler,
+    rivals: Sequence[tuple[Trial, Sampler]],
+    run_seconds: float,
+    seconds: float,
+    random: np.random.Generator,
+) -> list[Standing]:
+    """A race in which the proxy always knows whose turn it is, in case that one crashes."""
+    samplers = [log.watched(None, 10 * run_seconds, default)]
+    samplers += [log.watched(trial, run_seconds, sampler) for trial, sampler in rivals]
+    standings = race(samplers, seconds, random)
+    log.rest()
+    return standings
+
+
+def timed(trial: Trial, time_us: float, standing: Standing) -> Trial:
+    found = {"time_us": time_us, "spread_us": time_us * standing.spread, "samples": standing.samples}
+    return trial.model_copy(update=found)

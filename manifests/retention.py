@@ -7,6 +7,7 @@ import fcntl
 import os
 import re
 import shutil
+import stat
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from autotune.manifests.store import Store
 
 KEEP = 2
 _SCRATCH = re.compile(r"\.autotune-(staging|trash)-[0-9a-f]{16}")
+_RESUME = re.compile(r"[0-9a-f]{24}\.resume")  # the measurements of an interrupted search
+_RESUME_S = 7 * 86400
 _FILES = {abi.MANIFEST_FILE, abi.RUNNER_FILE, abi.KERNEL_FILE}
 
 
@@ -54,6 +57,9 @@ def clean(
                 removed.append(_remove(store, store.path(entry), reason, dry_run))
         for folder in filter(_SCRATCH.fullmatch, store.folders()):
             removed.append(_remove_abandoned(store, store.root / folder, dry_run))
+        age_s = 0 if keep == 0 else _RESUME_S if older_than_s is None else older_than_s
+        for file in filter(_RESUME.fullmatch, store.folders()):
+            removed.append(_remove_resume(store.root / file, age_s, dry_run))
     except OSError as error:
         raise StoreError(f"the store {store.root} cannot be cleaned: {error.strerror}") from None
     return [removal for removal in removed if removal]
@@ -113,3 +119,13 @@ def _remove_abandoned(store: Store, path: Path, dry_run: bool) -> Removal | None
         return None  # its writer is alive
     finally:
         os.close(descriptor)
+
+
+def _remove_resume(path: Path, age_s: float, dry_run: bool) -> Removal | None:
+    with contextlib.suppress(FileNotFoundError):
+        status = path.lstat()
+        if stat.S_ISREG(status.st_mode) and status.st_mtime <= time.time() - age_s:
+            if not dry_run:
+                path.unlink()
+            return Removal(path, "an interrupted search", status.st_size)
+    return None

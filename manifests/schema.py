@@ -88,6 +88,17 @@ class Solution(Record):
     groups: tuple[GroupTiling, ...] = ()
     params: Json | None = None
 
+    def words(self) -> list[str]:
+        """The solution for a reader, a line per generated group."""
+        if self.params is not None:
+            listed = ", ".join(f"{name}={value!r}" for name, value in self.params.items())
+            return [listed + " (default)" * self.is_default]
+        if self.is_default:
+            return ["default (XLA)"]
+        if len(self.groups) == 1:
+            return [self.groups[0].description]
+        return [f"{group.name}: {group.description}" for group in self.groups if group.tiling is not None]
+
 
 class Candidate(Record):
     """One thing that the search tried, whatever came of it."""
@@ -138,6 +149,12 @@ class Ranking(Record):
     leftovers: tuple[Leftover, ...] = ()
     notes: tuple[str, ...] = ()  # advice for the user, such as a request for real inputs
     machine: dict[str, float] = {}  # measured limits, such as "copy_gb_s" and "gflop_s"
+
+    def top(self, count: int) -> list[Solution]:
+        """The best `count` solutions; from two on, the default is always one of them."""
+        best = list(self.solutions[:count])
+        defaults = [solution for solution in self.solutions[count:] if solution.is_default]
+        return best[:-1] + defaults[:1] if defaults and count > 1 else best
 
 
 class FileInfo(Record):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -104,7 +104,7 @@ def current(**overrides: Any) -> Settings:
     return Settings(**values | {"store": Path(os.path.expanduser(store)).absolute()})
 
 
-def validate(model: type[Model], values: Any, origin: str) -> Model:
+def validate(model: type[Model], values: Any, origin: str, also_known: Iterable[str] = ("targets",)) -> Model:
     """`values` as a `model`, or an error that names where the first wrong one came from."""
     try:
         return model.model_validate(values)
@@ -112,7 +112,7 @@ def validate(model: type[Model], values: Any, origin: str) -> Model:
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     name = ".".join(map(str, first["loc"]))
     if first["type"] == "extra_forbidden":
-        problem = f"unknown setting {quote(name)}.{suggest(name, [*model.model_fields, 'targets'])}"
+        problem = f"unknown setting {quote(name)}.{suggest(name, [*model.model_fields, *also_known])}"
     elif first["type"] == "missing":
         problem = f"{name} is missing"
     elif first["type"] == "value_error":

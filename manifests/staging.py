@@ -53,7 +53,8 @@ class Staging:
     def _rename(self) -> Path | None:
         """The published path, or nothing if another writer took this number first."""
         target = self.store.path(self._write_manifest())
-        _sync(self.path)
+        for path in (*self.path.iterdir(), self.path):
+            _sync(path)
         try:
             self.path.rename(target)
         except OSError as error:
@@ -115,12 +116,10 @@ def _writing(store: Store) -> Iterator[None]:
 def _write(path: Path, data: bytes) -> None:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o644)) as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -70,7 +70,7 @@ class Store:
         for entry in entries:
             if entry.key == key_id:
                 try:
-                    self.open(entry)
+                    self.open(entry.folder)
                 except StoreError as error:
                     return f"{entry.folder}: {error}"
         similar = [e for e in entries if e.key != key_id and (e.key[:8] == key_id[:8] or e.name == name)]
@@ -81,10 +81,10 @@ class Store:
         closest = min(keys, key=lambda k: (k.digest != key.digest, k.signature != key.signature))
         return "; ".join(closest.differences(key))
 
-    def open(self, entry: Entry) -> Generation:
+    def open(self, folder: str) -> Generation:
         """The generation, checked as it must be before its code is loaded."""
         self.require_trusted()
-        return Generation.open(self.path(entry))
+        return Generation.open(self.root / folder)
 
     def require_trusted(self) -> None:
         try:

@@ -28,3 +28,22 @@ def parse_duration(text: str, *, need_unit: bool = False) -> float:
     if not match or match[2] not in _SECONDS or (need_unit and not match[2]):
         raise UsageError(f"{quote(text)} is not a duration; write it like 30s, 5m, 12h or 30d")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def format_time(microseconds: float) -> str:
+    """Three significant digits, in the unit that needs no more."""
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= 0.9995 * size:
+            return f"{_digits(microseconds / size)} {unit}"
+    return f"{_digits(microseconds)} us"
+
+
+def format_size(size: float) -> str:
+    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
+        if size >= 1024**power:
+            return f"{_digits(size / 1024**power)} {unit}"
+    return f"{size:.0f} B"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"

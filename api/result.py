@@ -1,0 +1,47 @@
+"""What `compile` gives back, for one function and shape."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from autotune.manifests.schema import Leftover, Ranking, Record, Solution, Source
+from autotune.manifests.units import format_time
+
+
+class Result(Record):
+    name: str
+    signature: str
+    source: Source
+    fallback_reason: str | None  # why it is modeled although measuring was asked for
+    generation: Path | None  # none if it could not be stored
+    reused: bool  # it was in the store already, so nothing was measured
+    candidates_measured: int
+    elapsed_s: float
+    solutions: list[Solution]  # best first
+    leftovers: list[Leftover]
+
+    @classmethod
+    def of(
+        cls, name: str, signature: str, ranking: Ranking, topn: int, path: Path | None, *, reused: bool
+    ) -> Result:
+        return cls(
+            name=name,
+            signature=signature,
+            source=ranking.source,
+            fallback_reason=ranking.fallback_reason,
+            generation=path,
+            reused=reused,
+            candidates_measured=0 if reused else ranking.candidates_measured,
+            elapsed_s=0.0 if reused else ranking.elapsed_s,
+            solutions=ranking.top(topn),
+            leftovers=list(ranking.leftovers),
+        )
+
+    def __repr__(self) -> str:
+        rows = [
+            f"  {rank}. {format_time(s.time_us):>9} {s.speedup:6.2f}x  {'; '.join(s.words())}"
+            for rank, s in enumerate(self.solutions, 1)
+        ]
+        return "\n".join([f"{self.name}({self.signature}), {self.source}", *rows])
+
+    __str__ = __repr__

@@ -1,0 +1,152 @@
+"""Tuning one program: reuse what is stored, else measure, else ask the cost model; then publish."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autotune import rankings
+from autotune.core.compiler import Compiler, ProgramTooLarge, code_version
+from autotune.core.engine import cache, keys
+from autotune.core.runtime.program import Program
+from autotune.manifests import staging, status
+from autotune.manifests.container import Kernel
+from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError
+from autotune.manifests.generation import Generation
+from autotune.manifests.schema import Key, Manifest, Ranking
+from autotune.manifests.settings import Settings
+from autotune.manifests.store import Store
+from autotune.rankings import Ranked
+from autotune.result import Result
+from autotune.runner import proxy
+from autotune.runner.records import Outcome, Progress
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    settings: Settings
+    force: bool = False  # measure even if a result is stored
+    check: bool = False  # only look it up
+    progress: Callable[[Progress], None] | None = None
+
+
+def tune(request: Request, program: Program, signature: str, inputs: Sequence[Any] | None = None) -> Result:
+    """`inputs` has an array, or None to have one made up, for each of the program's inputs."""
+    settings = request.settings
+    try:
+        compiler = Compiler(program)
+    except ProgramTooLarge as error:
+        return untunable(request, signature, str(error))
+    key = keys.key_for(compiler, signature, settings)
+    store = Store(settings.store)
+    stored = None if request.force and not request.check else store.lookup(key)
+    if stored and (request.check or _suffices(stored.ranking, settings)):
+        path = stored.path if request.check else _with_current_code(request, compiler, program, stored)
+        return Result.of(request.name, signature, stored.ranking, settings.topn, path, reused=True)
+    if request.check:
+        raise AutotuneError(f"it would miss: {store.explain_miss(request.name, key)}")
+    ranked = _rank(request, compiler, program, key, inputs)
+    published = _publish(request, key, program, ranked)
+    return Result.of(request.name, signature, ranked.ranking, settings.topn, published, reused=False)
+
+
+def untunable(request: Request, signature: str, why: str) -> Result:
+    _warn(request, f"it cannot be tuned and runs as under jax.jit: {why}")
+    return Result.of(request.name, signature, rankings.untunable(why), 1, None, reused=False)
+
+
+def _suffices(stored: Ranking, settings: Settings) -> bool:
+    if stored.interrupted or stored.fallback_reason or stored.topn < settings.topn:
+        return False
+    return stored.source == ("measured" if settings.pgo else "modeled")
+
+
+def _rank(
+    request: Request, compiler: Compiler, program: Program, key: Key, inputs: Sequence[Any] | None
+) -> Ranked:
+    settings, started = request.settings, time.monotonic()
+    outcome = _measure(request, program, key, inputs) if settings.pgo else Outcome()
+    if outcome.solutions and not outcome.fallback_reason:
+        ranked = rankings.measured(compiler, outcome)
+    else:
+        ranked = rankings.modeled(compiler, keys.limits(settings), settings.topn, outcome.candidates)
+    if outcome.fallback_reason:
+        _warn(request, f"ranked by the cost model, because measuring failed: {outcome.fallback_reason}")
+    for note in outcome.notes:
+        _warn(request, note)
+    facts = {
+        "fallback_reason": outcome.fallback_reason,
+        "candidates_measured": outcome.candidates_measured,
+        "notes": tuple(outcome.notes),
+        "topn": settings.topn,
+        "budget_s": settings.budget or 0.0,
+        "elapsed_s": time.monotonic() - started,
+    }
+    return ranked._replace(ranking=ranked.ranking.model_copy(update=facts))
+
+
+def _measure(request: Request, program: Program, key: Key, inputs: Sequence[Any] | None) -> Outcome:
+    store = Store(request.settings.store)
+    # The search starts from what won before: for this very key, or else for the nearest shape or machine.
+    with warnings.catch_warnings(action="ignore", category=AutotuneWarning):
+        earlier = store.lookup(key)
+        earlier = earlier if earlier and earlier.ranking.source == "measured" else store.nearest(key)
+    solutions = earlier.ranking.solutions if earlier else ()
+    seeds = [[group.tiling for group in found.groups] for found in solutions if not found.is_default]
+    with contextlib.ExitStack() as stack:
+        try:
+            with staging.stage(store, Manifest(name=request.name, key=key), b"", Kernel()):
+                pass
+        except StoreError:  # read-only or full, but the ranking is still worth printing
+            store = Store(stack.enter_context(tempfile.TemporaryDirectory(prefix="autotune-")))
+        return proxy.measure(
+            store, request.name, key, program, request.settings, inputs, seeds, request.progress
+        )
+
+
+def _with_current_code(request: Request, compiler: Compiler, program: Program, stored: Generation) -> Path:
+    """After an upgrade the ranking holds but its object code is stale, so it is published again."""
+    if stored.manifest.code_version == code_version() and stored.manifest.versions == status.versions():
+        return stored.path
+    try:
+        if any(compiler.adapt(c, keys.limits(request.settings)) != c for c in _choices(stored.ranking)):
+            return stored.path
+    except ValueError:
+        return stored.path
+    objects = rankings.objects(compiler, stored.ranking)
+    ranked = Ranked(stored.ranking, objects, stored.kernel.candidates, stored.manifest.profiler)
+    return _publish(request, stored.manifest.key, program, ranked) or stored.path
+
+
+def _choices(ranking: Ranking) -> list[Any]:
+    return [keys.choice_of(solution) for solution in ranking.solutions if not solution.is_default]
+
+
+def _publish(request: Request, key: Key, program: Program, ranked: Ranked) -> Path | None:
+    manifest = Manifest(
+        name=request.name,
+        key=key,
+        versions=status.versions(),
+        code_version=code_version(),
+        profiler=ranked.profiler,
+    )
+    kernel = Kernel({"program": program.to_bytes()}).with_results(ranked.objects, ranked.candidates)
+    try:
+        with staging.stage(Store(request.settings.store), manifest, proxy.script(), Kernel()) as staged:
+            generation = staged.publish(ranked.ranking, kernel)
+    except StoreError as error:
+        _warn(request, f"the result was not saved: {error}")
+        return None
+    cache.refresh()
+    return generation.path
+
+
+def _warn(request: Request, message: str) -> None:
+    warnings.warn(f"{request.name}: {message}", AutotuneWarning, stacklevel=2)

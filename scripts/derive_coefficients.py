@@ -21,6 +21,7 @@ TABLE_SIZE = {32: 32, 64: 16}  # What two AVX-512 registers hold.
 LN2 = mp.log(2)
 SLACK = mp.mpf("1.001")  # A reduction multiplies by a rounded constant, so it can overshoot its interval.
 ATANH_END = (3 - 2 * mp.sqrt(2)) ** 2 * SLACK  # The greatest ((m - 1) / (m + 1))^2 for m within sqrt 2 of 1.
+ANGLE_SLACK = {32: 0.1, 64: 0.001}  # The same for the largest angles that are reduced inline.
 ERF_END = {32: 4, 64: 6}
 
 
@@ -88,12 +89,12 @@ def fits(bits: int) -> dict[str, Fit]:
             lambda z: z**2 / 2 * terms(104, 745),  # pow multiplies the error by the result's logarithm.
             *(0, ATANH_END, terms(3, 7)),
         ),
-        "SIN": odd("sin(r) = r + r^3 P(r^2)", mp.sin, mp.pi / 2 * SLACK, terms(4, 8)),
+        "SIN": odd("sin(r) = r + r^3 P(r^2)", mp.sin, mp.pi / 2 + ANGLE_SLACK[bits], terms(4, 8)),
         "COT": Fit(
             "r cot(r) = 1 + r^2 P(r^2)",
             lambda z: (mp.sqrt(z) * mp.cot(mp.sqrt(z)) - 1) / z,
             lambda z: mp.sqrt(z) * mp.tan(mp.sqrt(z)),
-            *(0, (mp.pi / 4 * SLACK**2) ** 2, terms(4, 9)),
+            *(0, (mp.pi / 4 + ANGLE_SLACK[bits]) ** 2, terms(4, 9)),
         ),
         "ATAN": odd("atan(q) = q + q^3 P(q^2)", mp.atan, mp.mpf(1), terms(8, 20)),
         "CBRT": Fit("cbrt(m) = P(m), roughly", mp.cbrt, lambda m: 1 / mp.cbrt(m), 0.7, 1.42, 4),
@@ -101,10 +102,13 @@ def fits(bits: int) -> dict[str, Fit]:
 
 
 def pieces(number: mp.mpf, *precisions: int) -> list[float]:
-    """Numbers with these many significant bits that add up to `number`."""
+    """Numbers with these many significant bits that add up to `number`.
+
+    All are positive, so that subtracting zero times each from -0 leaves -0.
+    """
     found: list[float] = []
     for precision in precisions:
-        found.append(rounded(number - mp.fsum(found), precision))
+        found.append(float(mp.fsub(number, mp.fsum(found), prec=precision, rounding="d")))
     return found
 
 
@@ -147,6 +151,8 @@ def constants(bits: int) -> Iterator[tuple[str, str, list[float]]]:
     for name, (form, *problem) in fits(bits).items():
         coefficients, error = fit(*problem, precision)
         print(f"f{bits} {name:9} {len(coefficients):2} terms, error {error * 2**precision:.2f}")
+        if (name, bits) == ("SIN", 32):  # A twentieth of an ulp more at pi/2, to round to 1 there.
+            coefficients[-1] = rounded(mp.mpf(coefficients[-1]) * (1 + 2**-15), precision)
         yield name, form, coefficients
     short = precision - (8 if bits == 32 else 11)
     yield "LN2", "ln 2; the first piece times any exponent is exact", pieces(LN2, short, precision)

@@ -42,17 +42,19 @@ REFERENCES: dict[str, tuple[Callable, Callable]] = {
 }
 
 
-def arity(function: Callable) -> int:
-    return len(inspect.signature(function).parameters)
+def arity(name: str) -> int:
+    return len(inspect.signature(getattr(maths, name)).parameters)
 
 
-def loop_module(function: Callable[..., Value], dtype: DType, lanes: int, target: Target, flush: bool) -> str:
+def loop_module(
+    function: Callable[..., Value], dtypes: tuple[DType, ...], lanes: int, target: Target, flush: bool = False
+) -> str:
     """IR for `run(count, out, *inputs)`, which applies `function` to arrays."""
     builder = Builder(Module(target))
-    inputs = [f"%in{k}" for k in range(arity(function))]
+    inputs = {f"%in{k}": dtype for k, dtype in enumerate(dtypes)}
 
     def step(index: Value, _: list[Value]) -> None:
-        result = function(*(builder.load(builder.offset(p, dtype, index), dtype, lanes) for p in inputs))
+        result = function(*(builder.load(builder.offset(p, t, index), t, lanes) for p, t in inputs.items()))
         builder.store(builder.offset("%out", result.dtype, index), result)
 
     if flush:
@@ -70,15 +72,16 @@ def loop_module(function: Callable[..., Value], dtype: DType, lanes: int, target
 
 @functools.cache
 def kernel(
-    function: Callable[..., Value], dtype: DType, lanes: int, target: Target, flush: bool = False
+    function: Callable[..., Value], dtypes: tuple[DType, ...], lanes: int, target: Target, flush: bool = False
 ) -> Callable[..., np.ndarray]:
     """`function` compiled for arrays. Pass `out` if its result has another type."""
-    address = link(target.object_code(loop_module(function, dtype, lanes, target, flush)), "run")
-    run = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (arity(function) + 1))(address)
+    address = link(target.object_code(loop_module(function, dtypes, lanes, target, flush)), "run")
+    run = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (len(dtypes) + 1))(address)
 
     def call(*inputs: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty_like(inputs[0]) if out is None else out
-        assert all(x.dtype == dtype.numpy and x.shape == out.shape for x in inputs) and len(out) % lanes == 0
+        assert [(x.dtype, len(x)) for x in inputs] == [(t.numpy, len(out)) for t in dtypes]
+        assert len(out) % lanes == 0
         run(len(out), out.ctypes.data, *(x.ctypes.data for x in inputs))
         return out
 
@@ -90,7 +93,8 @@ def evaluate(
 ) -> np.ndarray:
     """A maths function of arrays of any length, by default one register at a time."""
     dtype, count = DType[f"F{inputs[0].itemsize * 8}"], len(inputs[0])
-    run = kernel(getattr(maths, name), dtype, lanes or target.vector_bytes // dtype.size, target, flush)
+    lanes = lanes or target.vector_bytes // dtype.size
+    run = kernel(getattr(maths, name), (dtype,) * len(inputs), lanes, target, flush)
     return run(*(np.resize(x, count + -count % BLOCK) for x in inputs))[:count]
 
 
@@ -99,7 +103,7 @@ def special_values(dtype: DType) -> np.ndarray:
     whole = 2.0**info.nmant
     sizes = [0, info.smallest_subnormal, info.tiny, 0.5, 1 - info.epsneg, 1, 1 + info.eps, 2, 2.5, 3]
     sizes += [whole - 0.5, whole + 1, 2 * whole - 1, 2 * whole + 2, info.max, np.inf, np.nan]
-    return np.array([sign * size for size in sizes for sign in (1, -1)], dtype.numpy)
+    return np.array([sign * size for size in sizes for sign in (1.0, -1.0)], dtype.numpy)
 
 
 def samples(name: str, dtype: DType, count: int, seed: int = 0) -> list[np.ndarray]:
@@ -121,7 +125,7 @@ def samples(name: str, dtype: DType, count: int, seed: int = 0) -> list[np.ndarr
 
     special = special_values(dtype)
     with np.errstate(all="ignore"):
-        if arity(getattr(maths, name)) == 1:
+        if arity(name) == 1:
             columns = [[special, *mixture()]]
         else:
             first = [np.repeat(special, len(special)), *mixture(), scaled(-3, 3), scaled(-3, 3)]
@@ -150,8 +154,8 @@ def truth(name: str, *inputs: np.ndarray) -> Truth:
         with mp.workprec(100):
             for k in np.flatnonzero(ordinary):
                 result = exact(*(mp.mpf(x[k]) for x in inputs))
-                value[k] = result
-                rest[k] = result / value[k] - 1 if value[k] else 0
+                value[k] = float(result) or value[k]  # mpmath rounds subnormals twice.
+                rest[k] = result / value[k] - 1
     return Truth(value, rest)
 
 
@@ -169,3 +173,24 @@ def ulp_errors(got: np.ndarray, true: Truth) -> np.ndarray:
     must_match = (true.value == 0) | np.isinf(true.value)
     errors[np.isnan(got) | (np.signbit(got) != np.signbit(rounded)) | must_match & (got != rounded)] = np.inf
     return np.where(np.isnan(rounded), np.where(np.isnan(got), 0, np.inf), errors)
+
+
+def flushed(x: np.ndarray, dtype: DType) -> np.ndarray:
+    """`x` with zeros for the numbers that are subnormal in `dtype`."""
+    with np.errstate(all="ignore"):
+        return np.where(abs(x) < np.finfo(dtype.numpy).tiny, x * 0, x)
+
+
+def sampled_errors(name: str, dtype: DType, count: int, flush: bool) -> dict[str, tuple[float, list[float]]]:
+    """By target, the worst error on `samples` and the arguments that gave it."""
+
+    def seen(x: np.ndarray) -> np.ndarray:
+        return flushed(x, dtype) if flush else x
+
+    inputs = samples(name, dtype, count)
+    value, rest = truth(name, *map(seen, inputs))
+    worst = {}
+    for label, target in RUNNABLE.items():
+        errors = ulp_errors(seen(evaluate(name, target, *inputs, flush=flush)), Truth(seen(value), rest))
+        worst[label] = float(errors.max()), [float(x[errors.argmax()]) for x in inputs]
+    return worst

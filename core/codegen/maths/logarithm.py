@@ -10,7 +10,7 @@ from autotune.core.codegen.maths.coefficients import LOG, LOG_FINE, LOG_INVERSES
 from autotune.core.codegen.maths.primitives import (
     FRACTION_BITS,
     bits_of,
-    is_positive_normal,
+    is_unusual,
     negative_like,
     polynomial,
     split_any,
@@ -23,7 +23,7 @@ def log(x: Value) -> Value:
     if avx512.available(x):
         return _log_by_table(x)
     return x.builder.rarely(
-        ~is_positive_normal(x),
+        is_unusual(x),
         lambda: x.builder.outlined("log.any", lambda x: _log_by_series(*split_any(x)), x),
         _log_by_series(*split_normal(x)),
     )

@@ -13,7 +13,7 @@ from autotune.core.codegen.maths.primitives import (
     at_most,
     bits_of,
     is_negative,
-    is_positive_normal,
+    is_unusual,
     nearest,
     nearest_power,
     polynomial,
@@ -27,9 +27,9 @@ _NORMAL_RESULT = {32: 86.0, 64: 707.0}  # exp of anything smaller in size is a n
 def pow(x: Value, y: Value) -> Value:
     high, low = _times_log(y, *split_normal(x))
     n, power = nearest_power(high, LOG2_E)
-    ordinary = is_positive_normal(x) & (abs(high) < _NORMAL_RESULT[x.dtype.bits])
+    special = is_unusual(x) | ~(abs(high) < _NORMAL_RESULT[x.dtype.bits])
     usual = _exp_of_rest(high, low, n) * power
-    return x.builder.rarely(~ordinary, lambda: x.builder.outlined("pow.any", _pow_any, x, y), usual)
+    return x.builder.rarely(special, lambda: x.builder.outlined("pow.any", _pow_any, x, y), usual)
 
 
 def _pow_any(x: Value, y: Value) -> Value:

@@ -60,6 +60,10 @@ def at_least(x: Value, limit: float) -> Value:
     return (x < limit).select(x.like(limit), x) if x.builder.target.is_x86 else x.intrinsic("maximum", limit)
 
 
+def clamp(x: Value, limit: float) -> Value:
+    return at_least(at_most(x, limit), -limit).within(limit)
+
+
 def without_nan(correction: Value) -> Value:
     """A correction that is below 1, with 1 for the NaN that a zero or infinite argument leaves in it."""
     return (correction < 1).select(correction, 1)
@@ -88,10 +92,11 @@ def subtract_multiple(x: Value, n: Value, pieces: Sequence[float], factor: float
     return x
 
 
-def is_positive_normal(x: Value) -> Value:
+def is_unusual(x: Value) -> Value:
+    """Whether `x` is anything but a positive normal number."""
     least = 1 << FRACTION_BITS[x.dtype.bits]
-    # One more in the exponent makes infinity and NaN negative, and keeps them apart from the subnormals.
-    return x.bitcast(x.dtype.signed) + least >= 2 * least
+    # One more in the exponent makes infinity and NaN negative, so one comparison finds them too.
+    return x.bitcast(x.dtype.signed) + least < 2 * least
 
 
 def split_normal(x: Value) -> tuple[Value, Value]:

@@ -9,8 +9,8 @@ from autotune.core.codegen.maths import avx512
 from autotune.core.codegen.maths.coefficients import ERF, ERF_SLICES, TANH
 from autotune.core.codegen.maths.exponential import LOG2_E, exp_below_overflow, expm1_reduced
 from autotune.core.codegen.maths.primitives import (
-    at_least,
     at_most,
+    clamp,
     horner,
     nearest,
     nearest_power,
@@ -26,8 +26,7 @@ _LAST_ERF_SLICE = 31 / 8
 
 
 def tanh(x: Value) -> Value:
-    end = _TANH_END[x.dtype.bits]
-    x = at_least(at_most(x, end), -end)
+    x = clamp(x, _TANH_END[x.dtype.bits])
     # The addition formula for x = a + r, where a = n ln 2 / 2 and so tanh a = (2^n - 1) / (2^n + 1).
     n, power = nearest_power(x, 2 * LOG2_E)
     t = odd_polynomial(n.fma(-math.log(2) / 2, x), TANH)
@@ -47,7 +46,9 @@ def erf(x: Value) -> Value:
         coefficients = [avx512.lookup(x, row, index) for row in ERF_SLICES]
         return negative_like(horner(size - middle, coefficients), x).within(1)
     size = at_most(abs(x), _ERF_END[x.dtype.bits])
-    decay = size.fma(polynomial(size, ERF), size)  # -log(1 - erf) is smooth and free of cancellation.
+    excess = polynomial(size, ERF)
+    # -log(1 - erf), which is smooth. Unless it is fused, the product must be kept from underflowing.
+    decay = size.fma(excess, size) if x.builder.target.has_fma else (size * 8).fma(excess, size * 8) * 0.125
     n, power = nearest_power(decay, -LOG2_E)
     rest = expm1_reduced(n.fma(-math.log(2), -decay))
     return rest.fma(power, power - 1).intrinsic("copysign", x).within(1)

@@ -9,6 +9,7 @@ from autotune.core.codegen.builder import Value
 from autotune.core.codegen.maths.coefficients import ATAN, COT, PI, PI_SHORT, SIN
 from autotune.core.codegen.maths.huge_angles import reduce_huge, replace_huge
 from autotune.core.codegen.maths.primitives import (
+    clamp,
     is_negative,
     nearest,
     negative_like,
@@ -18,15 +19,15 @@ from autotune.core.codegen.maths.primitives import (
 )
 from autotune.core.ir.types import DType
 
-_UNREDUCED = 1.5  # The reduction for sin leaves anything smaller as it is.
+_UNREDUCED = 1.5  # Neither the reduction nor the clamp changes the sine of anything smaller.
 
 
 def sin(x: Value) -> Value:
-    if x.bound > _UNREDUCED:
-        n, count = nearest(x, 1 / math.pi)
-        r = _negate_if_odd(_remainder(x, n), count)
-        x = _mend("sin.huge", x, r, lambda x: _negate_if_odd(*reduce_huge(x)))
-    return odd_polynomial(x, SIN).within(1)
+    if x.bound <= _UNREDUCED:
+        return odd_polynomial(x, SIN).within(1)
+    n, count = nearest(x, 1 / math.pi)
+    r = _negate_if_odd(_remainder(x, n), count)
+    return _sin_reduced(_mend("sin.huge", x, r, lambda x: _negate_if_odd(*reduce_huge(x))))
 
 
 def cos(x: Value) -> Value:
@@ -34,7 +35,11 @@ def cos(x: Value) -> Value:
     n, count = nearest(size.fma(1 / math.pi, 0.5))
     r = _negate_if_odd(_remainder(size, n - 0.5), count)
     r = _mend("cos.huge", size, r, lambda x: _negate_if_odd(*reduce_huge(x, add_half=True)))
-    return odd_polynomial(r, SIN).within(1)
+    return _sin_reduced(r)
+
+
+def _sin_reduced(r: Value) -> Value:
+    return clamp(odd_polynomial(r, SIN), 1)  # Rounding can overshoot the peak, and break sqrt(1 - cos^2).
 
 
 def tan(x: Value) -> Value:
@@ -64,7 +69,7 @@ def _negate_if_odd(r: Value, count: Value) -> Value:
 
 def _mend(name: str, x: Value, usual: Value, scalar: Callable[[Value], Value]) -> Value:
     """`usual`, with `scalar(x)` in the lanes where `x` is too large for `_remainder`."""
-    limit = 2.0**15 if x.dtype.bits == 32 else 2.0**40 if x.builder.target.has_fma else 2.0**21
+    limit = 2.0**40 if x.dtype.bits == 64 and x.builder.target.has_fma else 2.0**20
     return usual if x.bound <= limit else replace_huge(name, x, limit, usual, scalar)
 
 

@@ -72,7 +72,13 @@ def checks(name: str, samples: int, exhaustive: bool, part: tuple[int, int]) -> 
     "--samples", default=10_000, type=click.IntRange(0), help="f64 samples from each kind of range."
 )
 @click.option("--exhaustive/--no-exhaustive", default=True, help="Try every f32 argument.")
-@click.option("--part", default=(0, 1), metavar="K N", help="Try only the Kth of N parts of them, from 0.")
+@click.option(
+    "--part",
+    type=(int, int),
+    default=(0, 1),
+    metavar="K N",
+    help="Try only the Kth of N parts of them, from 0.",
+)
 def main(names: tuple[str, ...], samples: int, exhaustive: bool, part: tuple[int, int]) -> None:
     failed = False
     for name in names or REFERENCES:

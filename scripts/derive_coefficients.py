@@ -131,6 +131,19 @@ def log_table(bits: int) -> Iterator[tuple[float, float]]:
     yield 0.5, ln2
 
 
+def log_pairs() -> Iterator[list[float]]:
+    """As `log_table` in f32, but with inverses of six bits, and log c in two pieces like those of ln 2."""
+    for k in range(32):
+        inverse = 1.0 if k == 0 else rounded(32 / (32.5 + mp.mpf(k)), 6)
+        high = mp.floor(-mp.log(inverse) * 2**16) / 2**16
+        yield [inverse, float(high), *pieces(-mp.log(inverse) - high, 24)]
+
+
+def log_pairs_tail() -> list[float]:
+    reach = mp.mpf(1) / 32
+    return fit(lambda r: (mp.log1p(r) - r + r**2 / 2) / r**3, lambda r: r**2, -0.75 * reach, reach, 4, 24)[0]
+
+
 def erf_slices() -> Iterator[list[float]]:
     """Polynomials in r for erf(k/8 + r), |r| <= 1/16. The first is exact at 0 and the last is 1."""
     reach = mp.mpf(1) / 16
@@ -178,10 +191,19 @@ def main() -> None:
     for (name, form, single), (_, _, double) in zip(constants(32), constants(64), strict=True):
         lines += [f"\n# {form}", f"{name} = {{"]
         lines += ["    32: [", wrapped(single, 8), "    ],", "    64: [", wrapped(double, 8), "    ],", "}"]
-    lines += ["\n# erf(k/8 + r) in f32: for each power of r, its coefficient by k", "ERF_SLICES = ["]
-    for row in zip(*erf_slices(), strict=True):
-        lines += ["    [", wrapped(list(row), 8), "    ],"]
-    lines += ["]", "\n# pi in f64; all but the last piece have 32 bits", "PI_SHORT = ["]
+    for name, form, entries in (
+        ("ERF_SLICES", "erf(k/8 + r) in f32: for each power of r, its coefficient by k", erf_slices()),
+        ("LOG_PAIRS", "1 / c and the two pieces of log c in f32, by slice of [1, 2)", log_pairs()),
+    ):
+        rows = [f"    [\n{wrapped(list(row), 8)}\n    ]," for row in zip(*entries, strict=True)]
+        lines += [f"\n# {form}", f"{name} = [", *rows, "]"]
+    lines += [
+        "\n# log1p(r) = r - r^2/2 + r^3 P(r) in f32",
+        "LOG_PAIRS_TAIL = [",
+        wrapped(log_pairs_tail(), 4),
+        "]",
+    ]
+    lines += ["\n# pi in f64; all but the last piece have 32 bits", "PI_SHORT = ["]
     lines += [wrapped(pieces(mp.pi, 32, 32, 32, 53), 4), "]"]
     lines += ["\n# pi * 2^61", f"PI_FIXED = {int(mp.nint(mp.pi * 2**61))}"]
     with mp.workprec(1300):

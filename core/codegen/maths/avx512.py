@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from autotune.core.codegen.builder import Value, join
+from autotune.core.codegen.maths.primitives import FRACTION_BITS, bits_of
 
 _CURRENT_ROUNDING = "i32 4"
 
@@ -44,6 +46,11 @@ def lookup(like: Value, table: Sequence[float], index: Value) -> Value:
     low, high = builder.vector(dtype, table[:lanes]), builder.vector(dtype, table[lanes:])
     name = f"llvm.x86.avx512.vpermi2var.{_kind(like)}.512"
     return _by_register(lambda part: builder.call(name, dtype, lanes, low, part, high), lanes, index)
+
+
+def slice_index(m: Value, table: Sequence[float]) -> Value:
+    """The index for a table with an entry for each of the equal slices of [1, 2)."""
+    return bits_of(m) >> FRACTION_BITS[m.dtype.bits] - int(math.log2(len(table)))
 
 
 def _kind(x: Value) -> str:

@@ -8,8 +8,6 @@ from autotune.core.codegen.builder import Value
 from autotune.core.codegen.maths import avx512
 from autotune.core.codegen.maths.coefficients import LOG, LOG_FINE, LOG_INVERSES, LOG_TABLE
 from autotune.core.codegen.maths.primitives import (
-    FRACTION_BITS,
-    bits_of,
     is_unusual,
     negative_like,
     polynomial,
@@ -40,7 +38,7 @@ def _log_by_series(m: Value, e: Value) -> Value:
 def _log_by_table(x: Value) -> Value:
     inverses, logs = LOG_INVERSES[x.dtype.bits], LOG_TABLE[x.dtype.bits]
     m = avx512.mantissa(x)
-    index = bits_of(m) >> FRACTION_BITS[x.dtype.bits] - int(math.log2(len(logs)))
+    index = avx512.slice_index(m, logs)
     r = m.fma(avx512.lookup(x, inverses, index), -1)
     coarse = avx512.exponent(x).fma(math.log(2), avx512.lookup(x, logs, index))
     return r.fma(r.fma(polynomial(r, LOG_FINE), 1), coarse)

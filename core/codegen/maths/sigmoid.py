@@ -36,7 +36,9 @@ def tanh(x: Value) -> Value:
 
 def logistic(x: Value) -> Value:
     small = exp_below_overflow(-abs(x))
-    return ((x < 0).select(small, 1) / (small + 1)).within(1)
+    # top / (1 + small), written so that the rounding of the divisor falls on the lesser term.
+    top = (x < 0).select(small, 1)
+    return (small / (small + 1)).fma(-top, top).within(1)
 
 
 def erf(x: Value) -> Value:

@@ -27,7 +27,6 @@ class Settings(BaseModel):
     mode: Literal["lazy", "async", "strict", "off"] = "lazy"
     on_miss: Literal["model", "default", "error"] = "model"
     always_compile_on_cache_miss: bool = False
-    record: bool = False
     cache_entries: int = Field(256, ge=1)
     cache_bytes: Size = Field(1024 * abi.MIB, ge=1)
 

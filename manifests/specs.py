@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,9 @@ def bindings(values: Iterable[Any], dims: Mapping[str, Sequence[int]]) -> list[d
         raise UsageError(f"the dimension {name} has no sizes; add --dim {name}=1,8,64.{suggest(name, dims)}")
     for name in sorted(dims.keys() - named):
         raise UsageError(f"no argument uses the dimension {name}; write one like 'f32[{name},1024]'")
+    for name, given in dims.items():
+        if not isinstance(given, Sequence) or not all(isinstance(n, Integral) and int(n) >= 0 for n in given):
+            raise UsageError(f"the sizes of {name} should be a list of whole numbers, not {quote(given)}")
     sizes = [list(dict.fromkeys(given)) for given in dims.values()]
     count = math.prod(map(len, sizes))
     if not 0 < count <= MAX_SHAPES:
@@ -145,5 +149,6 @@ def _array(text: str, dtype: str, extents: str) -> ArraySpec:
 
 def _items(text: str) -> list[str]:
     """Split at commas, or at the x of `2048x1024`. A last comma is allowed, as in a Python tuple."""
-    text = re.sub(r"(?<=\d) ?[x\u00d7] ?(?=\d)", ",", text.strip()).removesuffix(",")
-    return [item.strip() for item in text.split(",")] if text else []
+    text = text.strip().removesuffix(",")
+    separator = "[,x\u00d7]" if re.fullmatch("[0-9 x\u00d7]+", text) and text[0] != "x" else ","
+    return [item.strip() for item in re.split(separator, text)] if text else []

@@ -12,7 +12,6 @@ from __future__ import annotations
 import json
 import os
 import secrets
-import shutil
 import threading
 import warnings
 from pathlib import Path
@@ -61,8 +60,7 @@ class Recorder:
         if digest in self._lines:
             return
         line = Recorded(count=0, name=name, signature=signature, digest=digest, program=sha256(program))
-        self.folder.parent.mkdir(0o755, parents=True, exist_ok=True)
-        self.folder.mkdir(0o755, exist_ok=True)
+        prepare(self.folder.parent)
         partial = self.folder / f"{secrets.token_hex(8)}.partial"
         try:
             with open(_create(partial), "wb") as file:
@@ -117,13 +115,19 @@ def program_bytes(root: Path, recorded: Recorded) -> bytes:
     return data
 
 
-def remove(root: Path) -> None:
-    """Delete the profile, if there is one."""
+def prepare(root: Path, reset: bool = False) -> None:
+    """Make sure that a profile can be written. `reset` deletes the earlier one."""
+    folder = root / FOLDER
     try:
-        if (root / FOLDER).exists():
-            shutil.rmtree(root / FOLDER)
+        root.mkdir(0o755, parents=True, exist_ok=True)
+        folder.mkdir(0o755, exist_ok=True)
+        if reset:
+            for path in (*folder.glob("*.jsonl"), *folder.glob("*.program"), *folder.glob("*.partial")):
+                path.unlink(missing_ok=True)
     except OSError as error:
-        raise StoreError(f"{root / FOLDER} cannot be deleted: {error.strerror or error}") from None
+        raise StoreError(f"{folder} cannot be written: {error.strerror}") from None
+    if not os.access(folder, os.W_OK):
+        raise StoreError(f"{folder} cannot be written: permission denied")
 
 
 def _read_lines(path: Path) -> list[Recorded]:

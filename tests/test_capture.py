@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import autotune
 from autotune.core.runtime.capture import NotExportable, capture
 from autotune.core.runtime.program import Program
 
@@ -78,6 +79,17 @@ def test_a_jitted_function_keeps_its_static_arguments():
     captured = capture(function, ["fast", jax.ShapeDtypeStruct((8,), np.float32), 3, 2.0])
     assert captured.inputs == [None, 2.0]
     assert captured.program.outputs[0].shape == (3,)
+
+
+@pytest.mark.parametrize("jit", [jax.jit, autotune.jit])
+def test_methods_and_wrappers_of_a_jitted_function(jit):
+    class Model:
+        @jit(static_argnums=0)
+        def loss(self, x):
+            return jnp.square(x).sum()
+
+    np.testing.assert_allclose(run(capture(Model().loss, [X]))[0], np.square(X).sum(), rtol=1e-6)
+    np.testing.assert_allclose(run(capture(jax.grad(jit(lambda x: x @ x)), [X]))[0], 2 * X)
 
 
 def test_a_cholesky_runs_from_bytes():

@@ -15,7 +15,7 @@ from autotune.core.compiler import Choice, Compiler, ProgramTooLarge, code_versi
 from autotune.core.engine import keys
 from autotune.core.engine.primitive import Flat
 from autotune.core.runtime.capture import Body, Capture, NotExportable, export
-from autotune.manifests.errors import AutotuneWarning, StoreError
+from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError
 from autotune.manifests.generation import Generation
 from autotune.manifests.schema import Key
 from autotune.manifests.settings import Settings
@@ -44,19 +44,22 @@ class Plan:
         return any(tiling is not None for tiling in self.choice)
 
 
-class Request:
-    """One body under one set of settings. Each step is done when first needed, and once.
+class Miss(AutotuneError):
+    """Nothing is stored for a signature, and `on_miss` is "error"."""
 
-    Any method may raise NotExportable.
-    """
+
+class Request:
+    """One body under one set of settings. It is exported and analysed when first needed, and once."""
 
     def __init__(self, name: str, body: Body, settings: Settings) -> None:
         self.name, self.body, self.settings = name, body, settings
         self.store = Store(settings.store)
         self._analysis: tuple[Capture, Compiler] | None = None
+        self._nearest: Generation | None = None
 
     @property
     def capture(self) -> Capture:
+        """Like all that needs the program, raises NotExportable."""
         return self._analyse()[0]
 
     @property
@@ -64,28 +67,34 @@ class Request:
         return self._analyse()[1]
 
     def key(self) -> Key:
-        with _llvm:
-            return keys.key_for(self.compiler, self.body.signature, self.settings)
+        return keys.key_for(self.compiler, self.body.signature, self.settings)
 
-    def stored(self) -> Plan | None:
-        """The result under this exact key."""
-        generation = self.store.lookup(self.key()) if self._has_results() else None
-        if generation is None:
-            return None
-        source = generation.ranking.source
-        return self._plan(generation, source, f"a {source} result is stored")
-
-    def moved(self) -> Plan | None:
-        """A result measured for this very program, but on other hardware or under other limits."""
-        nearest = self._nearest()
-        return self._transfer(nearest) if nearest and self._same_program(nearest) else None
+    def known(self) -> Plan | None:
+        """The plan, if the settings or the store leave nothing for the policy to decide. Raises Miss."""
+        if self.settings.mode == "off":
+            return Plan("default", "the mode is off")
+        has_results = self._has_results()
+        if has_results and (generation := self.store.lookup(self.key())):
+            source = generation.ranking.source
+            if plan := self._plan(generation, source, f"a {source} result is stored"):
+                return plan
+        if self.settings.on_miss == "error":
+            raise Miss(
+                f"{self.name}({self.body.signature}) is not tuned, and on_miss is 'error': {self.miss()}. "
+                "Tune it with `autotune compile`, or set on_miss to 'model' or 'default'."
+            )
+        if self.settings.on_miss == "default":
+            return Plan("default", "nothing is stored for it, and on_miss is 'default'")
+        self._nearest = self.store.nearest(self.key()) if has_results else None
+        # Measured for this very program, on other hardware or under other limits.
+        return self._transfer(self._nearest) if self._nearest and self._same_program(self._nearest) else None
 
     def untuned(self) -> Plan:
-        """The nearest tuned shape's solution, else the cost model's."""
-        nearest = self._nearest()
-        if plan := nearest and self._transfer(nearest):
+        """Where `known` has no plan: the nearest tuned shape's solution, else the cost model's."""
+        if plan := self._nearest and self._transfer(self._nearest):
             return plan
-        plan = Plan("modeled", "the cost model predicts a gain", self._model())
+        choice = self.compiler.modeled(keys.limits(self.settings), 1)[0][0]
+        plan = Plan("modeled", "the cost model predicts a gain", choice)
         if plan.has_kernels:
             return plan
         why = "the cost model predicts no clear gain" if self.compiler.groups else "it has nothing to fuse"
@@ -95,11 +104,13 @@ class Request:
         """Why the store has nothing under this key."""
         return self.store.explain_miss(self.name, self.key())
 
-    def build(self, plan: Plan) -> tuple[Flat, int]:
-        """The function to trace in place of the body, and the size of its program."""
+    def build(self, plan: Plan) -> Flat | None:
+        """The function to trace in place of the body, if the plan has any kernels."""
+        if not plan.has_kernels:
+            return None
         with _llvm:
             program = self.compiler.build(plan.choice, plan.objects).program
-        return functools.partial(self.capture.call, program), len(program.module)
+        return functools.partial(self.capture.call, program)
 
     def _analyse(self) -> tuple[Capture, Compiler]:
         if self._analysis is None:
@@ -116,12 +127,6 @@ class Request:
             return any(".pgo." in folder for folder in self.store.folders())
         except StoreError:
             return True  # The lookup will warn.
-
-    def _model(self) -> Choice:
-        return self.compiler.modeled(keys.limits(self.settings), 1)[0][0]
-
-    def _nearest(self) -> Generation | None:
-        return self.store.nearest(self.key()) if self._has_results() else None
 
     def _same_program(self, generation: Generation) -> bool:
         return generation.manifest.key.digest == self.compiler.digest

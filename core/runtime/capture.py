@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -89,10 +90,15 @@ def capture(
     An argument leaf may be a `jax.ShapeDtypeStruct`. The function's own errors pass through.
     """
     kwargs = kwargs or {}
+    if inspect.ismethod(function) and isinstance(function.__func__, jax.stages.Wrapped):
+        function, args = function.__func__, (function.__self__, *args)
+    jitted: Any = function
     if hasattr(function, "jit_keywords"):
-        function, keywords = function.__wrapped__, function.jit_keywords | keywords  # type: ignore[attr-defined]
-    jitted = function if hasattr(function, "trace") and not keywords else jax.jit(function, **keywords)
-    traced = jitted.trace(*args, **kwargs)  # type: ignore[attr-defined]
+        keywords = jitted.jit_keywords | keywords
+        jitted = jax.jit(jitted.__wrapped__, **keywords)
+    elif keywords or not isinstance(function, jax.stages.Wrapped):
+        jitted = jax.jit(function, **keywords)
+    traced = jitted.trace(*args, **kwargs)
     if reason := obstacle(traced, keywords):
         raise NotExportable(reason)
     body = Body.of(traced)
@@ -108,7 +114,7 @@ def obstacle(traced: jax.stages.Traced, keywords: Mapping[str, Any]) -> str | No
     if jaxpr.effects:
         names = ", ".join(sorted({type(effect).__name__ for effect in jaxpr.effects}))
         return f"it has side effects ({names}), such as a callback, a debug print or a mutable array"
-    if len(jaxpr.in_avals) != traced.in_tree.num_leaves:
+    if len(jaxpr.in_avals) != len(jax.tree.leaves(traced.args_info)):
         return "it closes over a value that an outer transformation is tracing"
     for aval in (*jaxpr.in_avals, *jaxpr.out_avals):
         if type(aval) is not jax.core.ShapedArray or not _is_plain(aval):

@@ -53,8 +53,8 @@ class Marking:
         if not isinstance(value, core.ClosedJaxpr | core.Jaxpr):
             return value
         if id(value) not in self._done:
-            closed = isinstance(value, core.ClosedJaxpr)
-            self._done[id(value)] = self._closed(value) if closed else self.jaxpr(value)
+            marked = self._closed(value) if isinstance(value, core.ClosedJaxpr) else self.jaxpr(value)
+            self._done[id(value)] = marked
         return self._done[id(value)]
 
     def _closed(self, closed: core.ClosedJaxpr) -> core.ClosedJaxpr:

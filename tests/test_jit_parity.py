@@ -66,6 +66,11 @@ def unused_and_deleted(jit):
     return jit(lambda a, x: density(x))(gone, X)
 
 
+def one_device_mesh(jit):
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:1], ("d",)), jax.P("d"))
+    return jit(lambda x: density(lax.with_sharding_constraint(x, rows)))(jax.device_put(X, rows))
+
+
 def precision(jit):
     f = jit(lambda x: density(x.astype(float)))
     narrow = f(X)
@@ -86,6 +91,8 @@ WITH_KERNELS = {
     "method": method,
     "partial": lambda jit: jit(functools.partial(density, width=2.0))(X),
     "closure": closure,
+    "linear algebra": lambda jit: jit(lambda x: jnp.linalg.cholesky(jnp.diag(density(x))))(X),
+    "a mesh of one": one_device_mesh,
     "unused": unused_and_deleted,
     "x64": precision,
     "of a jit": lambda jit: jit(jax.jit(density))(X),

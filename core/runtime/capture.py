@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,7 +18,6 @@ from autotune.manifests.errors import AutotuneError
 
 # These choose devices, layouts or XLA's own options, none of which a program records.
 _XLA_ONLY_KEYWORDS = ("in_shardings", "out_shardings", "device", "backend", "compiler_options")
-_SHARDED = "its arrays are sharded over several devices"
 
 
 class NotExportable(AutotuneError):
@@ -90,14 +88,14 @@ def capture(
     An argument leaf may be a `jax.ShapeDtypeStruct`. The function's own errors pass through.
     """
     kwargs = kwargs or {}
-    if inspect.ismethod(function) and isinstance(function.__func__, jax.stages.Wrapped):
-        function, args = function.__func__, (function.__self__, *args)
     jitted: Any = function
-    if hasattr(function, "jit_keywords"):
+    if isinstance(getattr(jitted, "__func__", None), jax.stages.Wrapped):  # A method.
+        jitted, args = jitted.__func__, (jitted.__self__, *args)
+    if hasattr(jitted, "jit_keywords"):
         keywords = jitted.jit_keywords | keywords
         jitted = jax.jit(jitted.__wrapped__, **keywords)
-    elif keywords or not isinstance(function, jax.stages.Wrapped):
-        jitted = jax.jit(function, **keywords)
+    elif keywords or not isinstance(jitted, jax.stages.Wrapped):
+        jitted = jax.jit(jitted, **keywords)
     traced = jitted.trace(*args, **kwargs)
     if reason := obstacle(traced, keywords):
         raise NotExportable(reason)
@@ -120,7 +118,7 @@ def obstacle(traced: jax.stages.Traced, keywords: Mapping[str, Any]) -> str | No
         if type(aval) is not jax.core.ShapedArray or not _is_plain(aval):
             return f"it takes or returns a {aval}, which is not an array of numbers with a fixed shape"
         if aval.sharding.mesh.size > 1:
-            return _SHARDED
+            return "its arrays are sharded over several devices"
     return None
 
 
@@ -148,9 +146,7 @@ def export(body: Body) -> Capture:
             exported = exported.with_module(module)
     except Exception as error:  # Any primitive's lowering rule may refuse, with any exception.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise NotExportable(f"JAX cannot export it: {cause}") from error
-    if exported.origin and exported.origin.nr_devices > 1:
-        raise NotExportable(_SHARDED)
+        raise NotExportable(f"it cannot be exported: {cause}") from error
     return Capture(exported, body, (*closed.consts, *marking.arrays))
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
+from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
 
@@ -22,12 +23,12 @@ class Program:
     `donated` lists the inputs whose buffers the caller gives up.
     """
 
-    module: bytes
+    module: bytes = dataclasses.field(repr=False)
     inputs: tuple[jax.ShapeDtypeStruct, ...]
     outputs: tuple[jax.ShapeDtypeStruct, ...]
     donated: tuple[int, ...] = ()
-    # The export that this program was rewritten from, if that was made in this process.
-    origin: jax.export.Exported | None = dataclasses.field(default=None, compare=False, repr=False)
+    # It was exported in this process, which has therefore prepared the libraries behind its custom calls.
+    local: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
     def export(
@@ -43,12 +44,14 @@ class Program:
         """
         checks = [jax.export.DisabledSafetyCheck.custom_call(target) for target in allowed]
         exported = jax.export.export(jax.jit(function, keep_unused=True), disabled_checks=checks)(*inputs)
+        if exported.nr_devices > 1:
+            raise ValueError("its arrays are sharded over several devices")
         return cls(
             exported.mlir_module_serialized,
             _specs(exported.in_avals),
             _specs(exported.out_avals),
             tuple(donated),
-            exported,
+            local=True,
         )
 
     def to_bytes(self) -> bytes:
@@ -81,7 +84,9 @@ class Program:
 
     def call(self, *arrays: Any) -> tuple[jax.Array, ...]:
         """Run the program; meant to be traced by `jax.jit`, which must repeat any donation."""
-        return tuple(jax.tree.leaves(self._exported.call(*arrays)))
+        if self.local:  # `Exported.call` would import SciPy, which takes longer than most compiles.
+            return tuple(_inline.bind(*arrays, program=self))
+        return self._exported.call(*arrays)
 
     @functools.cached_property
     def _exported(self) -> jax.export.Exported:
@@ -90,12 +95,30 @@ class Program:
         def stand_in(*_: Any) -> tuple[jax.Array, ...]:
             return tuple(jax.lax.empty(spec.shape, spec.dtype) for spec in self.outputs)
 
-        exported = self.origin
-        types = exported and (_specs(exported.in_avals), _specs(exported.out_avals))
-        if exported is None or types != (self.inputs, self.outputs):
-            exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*self.inputs)
+        exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*self.inputs)
         return dataclasses.replace(exported, mlir_module_serialized=self.module)
 
 
 def _specs(avals: Sequence[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:
     return tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals)
+
+
+def _output_types(*avals: Any, program: Program) -> list[jax.core.ShapedArray]:
+    if _specs(avals) != program.inputs:
+        raise ValueError(f"the program takes {program.inputs}, not {_specs(avals)}")
+    return [jax.core.ShapedArray(spec.shape, spec.dtype) for spec in program.outputs]
+
+
+def _lower(context: mlir.LoweringRuleContext, *operands: Any, program: Program) -> Any:
+    outer = context.module_context
+    module = stablehlo.deserialize_portable_artifact(outer.context, program.module)
+    results = ir.SymbolTable(module.operation)["main"].type.results
+    name = mlir.merge_mlir_modules(outer.module, "program", module, dst_symtab=outer.symbol_table)
+    return func.CallOp(results, name, list(operands)).results
+
+
+_inline = Primitive("autotune_program")
+_inline.multiple_results = True
+_inline.def_impl(lambda *arrays, program: jax.jit(program.call)(*arrays))
+_inline.def_abstract_eval(_output_types)
+mlir.register_lowering(_inline, _lower)

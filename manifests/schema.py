@@ -20,7 +20,7 @@ Status = Literal["ok", "wrong", "failed", "crashed", "hung", "skipped"]
 class Record(BaseModel):
     """Immutable. Fields added by a later release of the same protocol version are ignored."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 class Hardware(Record):

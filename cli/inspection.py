@@ -86,7 +86,7 @@ def _describe(page: Page, status: Status, manifest: Manifest, ranking: Ranking) 
     if ranking.source == "measured":
         source += f", {count(ranking.candidates_measured, 'candidate')} in {ranking.elapsed_s:.1f} s"
         source += f" with {manifest.profiler}" if manifest.profiler else ""
-    facts: list[list[Cell]] = [
+    facts: list[Sequence[Cell]] = [
         ["status", _state(status)],
         ["source", source],
         *(["note", note] for note in ranking.notes),

@@ -29,7 +29,7 @@ def read_config() -> tuple[Path | None, dict[str, Any]]:
     try:
         if file.stat().st_size > MAX_CONFIG_BYTES:
             raise UsageError(f"{file} is over the limit of 1 MiB")
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        table: Any = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not UTF-8, as TOML must be; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

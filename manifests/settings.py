@@ -100,7 +100,7 @@ def current(**overrides: Any) -> Settings:
         checked = validate(Settings, layer, origin)
         values |= {name: getattr(checked, name) for name in layer}
     store = values.get("store") or project.root() / project.STORE_FOLDER
-    return Settings(**values | {"store": Path(os.path.expanduser(store)).absolute()})
+    return Settings.model_validate(values | {"store": Path(os.path.expanduser(store)).absolute()})
 
 
 def validate(model: type[Model], values: Any, origin: str, also_known: Iterable[str] = ("targets",)) -> Model:

@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from autotune.manifests import abi
 from autotune.manifests.container import Kernel
@@ -69,7 +70,7 @@ class Staging:
         _write(self.path / abi.MANIFEST_FILE, encode_manifest(self.manifest))
         return Entry(folder_name(self.manifest.name), key, self.manifest.generation)
 
-    def _add(self, name: str, data: bytes) -> None:
+    def _add(self, name: Any, data: bytes) -> None:
         _write(self.path / name, data)
         self._update(files={**self.manifest.files, name: FileInfo(size=len(data), sha256=sha256(data))})
 

@@ -81,9 +81,8 @@ def survey(paths: Iterable[Path], settings: Settings, *, hashes: bool) -> list[S
                 served[key] = status
     here = {"hardware": hardware.host(), "settings": settings.key_fields()} if found else {}
     current = {status.path for status in served.values()}
-    latest: dict[tuple[str, str], Manifest] = {}
-    for manifest in sorted((s.manifest for s in found if s.manifest), key=lambda m: m.created):
-        latest[manifest.name, manifest.key.signature] = manifest
+    by_age = sorted((status.manifest for status in found if status.manifest), key=lambda m: m.created)
+    latest = {(m.name, m.key.signature): m for m in by_age}
     return [
         status._replace(current=status.path in current, stale=_stale(manifest, latest, here))
         if (manifest := status.manifest)

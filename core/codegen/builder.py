@@ -93,6 +93,12 @@ class Value:
     def __abs__(self) -> Value:
         return self.intrinsic("fabs") if self.dtype.is_float else (self < 0).select(-self, self)
 
+    @property
+    def number(self) -> int | None:
+        """The integer in every lane, if this is such a constant."""
+        text = self.ref.removesuffix(")").rpartition(" ")[2]
+        return int(text) if self.ref[0] != "<" and text.lstrip("-").isdigit() else None
+
     def like(self, number: float) -> Value:
         """A constant of this value's type."""
         return self.builder.const(self.dtype, number, self.lanes)

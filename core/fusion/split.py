@@ -1,0 +1,76 @@
+"""Two-phase reductions: cores fold slices into the workspace, and a second stage folds the slices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autotune.core.fusion.cuts import SHORT, Fusion, domain
+from autotune.core.fusion.group import Stage
+from autotune.core.ir import forms
+from autotune.core.ir import index as ix
+from autotune.core.ir.expr import Expr, node
+from autotune.core.ir.types import ArrayType
+
+_FEW_RESULTS = 16  # For each slice.
+_ROWS_PER_SLICE = 2048  # Sums held in memory add one row after another, so slices keep their error small.
+
+
+def split_reductions(stages: Sequence[Stage], fusion: Fusion) -> tuple[dict[int, Stage], set[int]]:
+    """The stages by number, in topological order, and the numbers of the new ones, which must be stored."""
+    result: dict[int, Stage] = {}
+    added: set[int] = set()
+    for k, stage in enumerate(stages):
+        if slices := _slices(stage, fusion):
+            assert stage.expr
+            halves = _ordered if stage.expr.fold in forms.ORDERED_FOLDS else _plain
+            first = len(stages) + len(added)
+            *partials, stage = halves(stage, stage.expr, slices, first)
+            result.update(enumerate(partials, first))
+            added.update(range(first, first + len(partials)))
+        result[k] = stage
+    return result, added
+
+
+def _slices(stage: Stage, fusion: Fusion) -> int:
+    expr, results = stage.expr, stage.type.size
+    if not fusion.split or expr is None or expr.op != "reduce" or forms.volume(expr.free) != results:
+        return 0
+    longest = max(a.extent for a in expr.axes)
+    if longest <= 2 * SHORT or stage.fan_in * results < 1 << 12:
+        return 0
+    order = [a for a in domain(Stage(ArrayType(stage.type.dtype, (1, *stage.type.shape)), expr, 1))]
+    leading = order[-1] not in expr.axes and expr.fold not in forms.ORDERED_FOLDS
+    if results >= _FEW_RESULTS * fusion.slices and not (leading and fusion.split == 2):
+        return 0
+    wanted = max(min(fusion.slices, max(2, stage.fan_in // 32)), stage.fan_in // _ROWS_PER_SLICE * leading)
+    return min(wanted, longest // 2, max(fusion.slices, (1 << 20) // results))
+
+
+def _plain(stage: Stage, expr: Expr, slices: int, number: int) -> list[Stage]:
+    dtype, shape = stage.type
+    (step,) = forms.positions([slices], stage.at)
+    part = node("ref", dtype.computed, (step, *stage.at), number)
+    return [
+        Stage(ArrayType(dtype.computed, (slices, *shape)), expr, slices),
+        Stage(stage.type, forms.bind("reduce", dtype, expr.fold, [step], part)),
+    ]
+
+
+def _ordered(stage: Stage, expr: Expr, slices: int, number: int) -> list[Stage]:
+    """Each slice gives its extreme and that one's position. Slices overlap a little, so as to be equal."""
+    shape, (whole,), value = (slices, *stage.type.shape), expr.axes, expr.args[0]
+    at, length = forms.positions(shape), whole.extent // slices
+    (inner,) = forms.positions([whole.extent - (slices - 1) * length], at)
+    renamed = {old: new for old, new in zip(stage.at, at[1:], strict=True) if old.op == "axis"}
+    values = forms.substitute(expr.args, renamed | {whole: ix.affine([(at[0], length), (inner, 1)])})
+    extreme = forms.bind("reduce", value.dtype, expr.fold.removeprefix("arg") + "imum", [inner], values[0])
+    position = forms.bind("reduce", expr.dtype, expr.fold, [inner], *values)
+    (step,) = forms.positions([slices], stage.at)
+    rival = node("ref", value.dtype, (step, *stage.at), number)
+    count = forms.apply("convert", expr.args[1].dtype, step)
+    winner = ix.clamp(forms.bind("reduce", count.dtype, expr.fold, [step], rival, count), 0, slices - 1)
+    return [
+        Stage(ArrayType(value.dtype, shape), extreme),
+        Stage(ArrayType(expr.dtype, shape), position),
+        Stage(stage.type, node("ref", expr.dtype, (winner, *stage.at), number + 1)),
+    ]

@@ -1,0 +1,77 @@
+"""A group under a tiling, as loaded code and the call that runs it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autotune.core.codegen.emit import emit
+from autotune.core.codegen.loops import Kernel
+from autotune.core.codegen.lower import lower
+from autotune.core.codegen.target import Target
+from autotune.core.fusion.phase import Phase
+from autotune.core.ir.types import ArrayType
+from autotune.core.runtime import launch
+from autotune.core.runtime.rewrite import Call
+from autotune.core.tiling.space import Space
+from autotune.core.tiling.tiling import Nest, Tiling
+
+
+class Source(NamedTuple):
+    loops: Kernel
+    llvm: str
+
+
+@functools.lru_cache(maxsize=64)
+def _source(phase: Phase, nest: Nest, native: int, inputs: int, target: Target) -> Source:
+    loops = lower(phase, nest, native)
+    return Source(loops, emit(loops, inputs, target))
+
+
+def sources(space: Space, tiling: Tiling) -> list[Source]:
+    """The code of each phase."""
+    inputs = len(space.group.inputs)
+    return [
+        _source(s.phase, option.nest, s.native, inputs, space.target) for s, option in space.options(tiling)
+    ]
+
+
+def load(space: Space, tiling: Tiling, stored: Mapping[str, bytes]) -> tuple[Call, dict[str, bytes]]:
+    """Load a tiling's code. Gives how to call it, and its object code by name."""
+    objects, steps, scratch = {launch.LAUNCHER: launch.load_launcher(stored)}, [], 0
+    for (phase, option), source in zip(space.options(tiling), sources(space, tiling), strict=True):
+        name, objects[name] = launch.load_kernel(source.llvm, stored)
+        sizes = phase.sizes(option)
+        steps.append(
+            launch.Step(name, math.prod(option.parts), tuple(sizes[k] for k in phase.tiled(option.nest)))
+        )
+        scratch = max(scratch, source.loops.scratch)
+    plan = space.planner.plan(tiling.fusion)
+    record = launch.record(steps, tiling.cores, plan.workspace, scratch)
+    return Call(record, plan.workspace + tiling.cores * scratch, plan.in_place), objects
+
+
+def spec(array: ArrayType) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype.numpy)
+
+
+@functools.lru_cache(maxsize=64)
+def _caller(outputs: tuple[ArrayType, ...], workspace: int) -> Callable[..., Any]:
+    results = [*map(spec, outputs), jax.ShapeDtypeStruct((workspace,), np.uint8)]
+    return jax.jit(lambda *operands: tuple(jax.ffi.ffi_call(launch.TARGET, results)(*operands)[:-1]))
+
+
+def trial(space: Space, tiling: Tiling) -> Callable[..., tuple[jax.Array, ...]]:
+    """The kernel alone. The launch record is an argument, so tilings share XLA's executable.
+
+    `poison` is a byte to fill the outputs and the workspace with first.
+    """
+    call, _ = load(space, tiling, {})
+    caller = _caller(space.group.outputs, 1 << (2 * -(-max(call.workspace, 1 << 16).bit_length() // 2)))
+    records = functools.cache(lambda poison: jax.device_put(launch.filled(call.record, poison)))
+    return lambda *inputs, poison=None: caller(records(poison), *inputs)

@@ -1,0 +1,103 @@
+"""Loading kernels into this process, and the records that launch them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import threading
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from autotune.core.codegen import emit, launcher
+from autotune.core.codegen.target import host
+from autotune.core.runtime.link import link
+
+TARGET = "autotune_launch"
+MAX_OBJECTS = 2048
+LAUNCHER = "launcher"
+
+lock = threading.RLock()  # Held while code is generated or loaded.
+
+
+class CodeLimit(Exception):
+    """The process holds as many kernels as it may; they can never be unloaded."""
+
+
+class Step(NamedTuple):
+    """One phase: its object's name, its number of tiles, and the tile size along each tiled axis."""
+
+    name: str
+    tiles: int
+    sizes: tuple[int, ...]
+
+
+_objects: dict[str, bytes] = {}
+
+
+@functools.cache
+def _table() -> ctypes.Array[ctypes.c_uint64]:
+    memory = ctypes.CDLL(None).calloc  # Never freed: XLA's threads may outlive the interpreter's objects.
+    memory.restype, memory.argtypes = ctypes.c_void_p, [ctypes.c_size_t] * 2
+    words = 1 + 2 * launcher.SLOTS
+    return (ctypes.c_uint64 * words).from_address(memory(words, 8))
+
+
+def launches() -> int:
+    """How many times generated code has run in this process."""
+    return _table()[0]
+
+
+def object_name(ir: str) -> str:
+    return hashlib.sha256(ir.encode()).hexdigest()[:32]
+
+
+def _identifier(name: str) -> int:
+    return int(name[:15], 16) + 1
+
+
+def load_launcher(stored: Mapping[str, bytes]) -> bytes:
+    """Register the FFI handler, once, and return its object code."""
+    with lock:
+        if LAUNCHER not in _objects:
+            code = stored.get(LAUNCHER) or host().object_code(launcher.launcher(host()))
+            address = link(code, launcher.SYMBOL, {launcher.TABLE: ctypes.addressof(_table())})
+            handler = jax.ffi.pycapsule(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address))
+            jax.ffi.register_ffi_target(TARGET, handler, platform="cpu")
+            _objects[LAUNCHER] = code
+        return _objects[LAUNCHER]
+
+
+def load_kernel(ir: str, stored: Mapping[str, bytes]) -> tuple[str, bytes]:
+    """Make a kernel runnable, compiling it unless it is loaded or `stored`. Gives its name and object code."""
+    name = object_name(ir)
+    with lock:
+        if name not in _objects:
+            if len(_objects) >= MAX_OBJECTS:
+                raise CodeLimit(f"this process has loaded its limit of {MAX_OBJECTS:,} kernels")
+            code = stored.get(name) or host().object_code(ir)
+            table, slot = _table(), _identifier(name)
+            while table[1 + 2 * (slot % launcher.SLOTS)]:
+                slot += 1
+            table[2 + 2 * (slot % launcher.SLOTS)] = link(code, emit.SYMBOL)
+            table[1 + 2 * (slot % launcher.SLOTS)] = _identifier(name)
+            _objects[name] = code
+        return name, _objects[name]
+
+
+def record(steps: Sequence[Step], cores: int, shared: int, scratch: int) -> np.ndarray:
+    """The launcher's first operand, as 32-bit words so that it needs no x64."""
+    words = [cores, len(steps), shared, scratch, 0]
+    for name, tiles, sizes in steps:
+        words += [_identifier(name), tiles, *sizes, *[0] * (launcher.MAX_TILED - len(sizes))]
+    return np.array(words, np.uint64).view(np.uint32)
+
+
+def filled(plain: np.ndarray, byte: int | None) -> np.ndarray:
+    """A record that first has the results filled with a byte, which shows up any that are not written."""
+    words = plain.view(np.uint64).copy()
+    words[launcher.HEADER - 1] = 0 if byte is None else byte + 1
+    return words.view(np.uint32)

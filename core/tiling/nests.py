@@ -1,0 +1,216 @@
+"""The legal ways to run one phase."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from autotune.core.codegen.target import Target
+from autotune.core.fusion.phase import Phase
+from autotune.core.ir.expr import BINDERS, Expr, postorder
+from autotune.core.tiling import machine
+from autotune.core.tiling.cost import Estimate, Profile, native_lanes, parallel_us
+from autotune.core.tiling.schedule import is_legal
+from autotune.core.tiling.tiling import Nest
+
+WIDTHS = (1, 2, 4, 8)
+UNROLLS = (1, 2, 4, 8, 16)
+_MOST_CODE = 5000  # Vector instructions in a loop nest that is wider or more unrolled than it must be.
+_TILES_PER_CORE = (1, 4, 16, 64)
+
+Parts = tuple[int, ...]
+
+
+class Option(NamedTuple):
+    nest: Nest
+    parts: Parts
+
+
+class PhaseSpace:
+    """`scratch` is the most bytes of it that a core may use."""
+
+    def __init__(self, phase: Phase, target: Target, scratch: int) -> None:
+        self.phase, self.target, self.scratch = phase, target, scratch
+        self.native = native_lanes(phase, target)
+        self.profile = functools.cache(lambda order, lanes: Profile(phase, order, lanes, target, self.native))
+        self.estimate = functools.cache(self._estimate)
+        self.best = functools.cache(self._best)
+        self.rank = len(phase.axes)
+
+    def _estimate(self, option: Option) -> Estimate:
+        return self.profile(option.nest.order, option.nest.lanes).estimate(*option)
+
+    def predict(self, option: Option, cores: int) -> float:
+        cycles = self.estimate(option).cycles * (1.02 if option.nest.stream else 1)
+        return parallel_us(cycles, math.prod(option.parts), cores)
+
+    @functools.cached_property
+    def shapes(self) -> list[tuple[tuple[int, ...], int]]:
+        """The legal pairs of loop order and axis in lanes."""
+        natural = tuple(range(self.rank))
+        orders = list(itertools.permutations(natural)) if self.rank <= 3 else [natural]
+        for k in natural if self.rank > 3 else ():
+            rest = natural[:k] + natural[k + 1 :]
+            orders += [(k, *rest), (*rest, k), (*rest[:-1], k, rest[-1])]
+        for sets in (
+            self._heavy,
+            [sink.axes for sink in self.phase.sinks],
+        ):  # The most shared axes outermost.
+            sharing = [sum(a in some for some in sets) for a in self.phase.axes]
+            orders.append(tuple(sorted(natural, key=sharing.__getitem__, reverse=True)))
+        found = []
+        for order in dict.fromkeys(orders):
+            # An outer axis belongs in lanes only if the loops inside it are those of reductions.
+            lanes = [
+                *order[:-3:-1],
+                *(k for k in order if any(self.phase.axes[k] in free for free in self._heavy)),
+            ]
+            lanes += [-1] * (bool(self._heavy) or not order)
+            found += [(order, k) for k in dict.fromkeys(lanes) if is_legal(self.phase, order, k)]
+        return found or [(orders[-1], -1)]
+
+    @functools.cached_property
+    def _heavy(self) -> list[frozenset[Expr]]:
+        nodes = postorder([sink.value for sink in self.phase.sinks])
+        return list(dict.fromkeys(expr.free for expr in nodes if expr.op in BINDERS))
+
+    def steps(self, nest: Nest, k: int) -> int:
+        """The positions of axis k in one step."""
+        return self.native * nest.width if k == nest.lanes else nest.unroll[k]
+
+    def tiled(self, nest: Nest) -> list[int]:
+        axes = self.profile(nest.order, nest.lanes).plan.tiled
+        return [self.phase.axes.index(a) for a in axes]
+
+    def sizes(self, option: Option) -> list[int]:
+        """The tile size along every axis. Where possible it is whole steps."""
+        nest, sizes = option.nest, []
+        for k, (a, count) in enumerate(zip(self.phase.axes, option.parts, strict=True)):
+            step = self.steps(nest, k)
+            sizes.append(-(-a.extent // (count * step)) * step)
+        return sizes
+
+    def normal(self, option: Option) -> Option:
+        """The same option as any other that runs alike."""
+        nest, axes = option.nest, self.phase.axes
+        unroll = tuple(1 if k == nest.lanes else min(u, axes[k].extent) for k, u in enumerate(nest.unroll))
+        width = nest.width
+        while width > 1 and self.native * width // 2 >= self._longest(nest.lanes):
+            width //= 2
+        nest = nest._replace(unroll=unroll, width=width, stream=nest.stream and self._can_stream)
+        if self.phase.split:
+            return Option(nest, tuple(self.phase.slices if a is self.phase.split else 1 for a in axes))
+        tiled = self.tiled(nest)
+        sizes = self.sizes(Option(nest, tuple(n if k in tiled else 1 for k, n in enumerate(option.parts))))
+        return Option(nest, tuple(-(-a.extent // size) for a, size in zip(axes, sizes, strict=True)))
+
+    def _longest(self, lanes: int) -> int:
+        """The longest axis that may be in lanes."""
+        return max(self._longest_inner, self.phase.axes[lanes].extent if lanes >= 0 else 1)
+
+    @functools.cached_property
+    def _longest_inner(self) -> int:
+        nodes = postorder([sink.value for sink in self.phase.sinks])
+        return max((a.extent for expr in nodes if expr.op in BINDERS for a in expr.axes), default=1)
+
+    @functools.cached_property
+    def _can_stream(self) -> bool:
+        outputs = {sink.buffer for sink in self.phase.sinks if sink.buffer.space == "out"}
+        return sum(buffer.size * buffer.dtype.size for buffer in outputs) >= 4 * machine.L2
+
+    def is_well_formed(self, option: Option) -> bool:
+        nest, parts = option
+        fits = (nest.order, nest.lanes) in self.shapes and len(nest.unroll) == len(parts) == self.rank
+        return (
+            fits
+            and nest.width in WIDTHS
+            and min((*parts, *nest.unroll, 1)) >= 1
+            and math.prod(nest.unroll) <= 64
+        )
+
+    def admits(self, option: Option) -> bool:
+        """Whether an option stays within the limits on scratch and on code."""
+        nest = option.nest
+        estimate, plain = self.estimate(option), nest.width == 1 and set(nest.unroll) <= {1}
+        return estimate.scratch <= self.scratch and (plain or estimate.code <= _MOST_CODE)
+
+    def cut(self, nest: Nest, tiles: int, inner: int = 1) -> Option:
+        """About this many tiles, cutting outer loops first, except for `inner` parts of the last."""
+        parts, tiled = [1] * self.rank, self.tiled(nest)
+        for k in tiled[-1:] * (inner > 1) + tiled:
+            wanted = inner if inner > 1 else -(-tiles // math.prod(parts))
+            parts[k], inner = (
+                max(parts[k], min(wanted, -(-self.phase.axes[k].extent // self.steps(nest, k)))),
+                1,
+            )
+        return self.normal(Option(nest, tuple(parts)))
+
+    def cuts(self, nest: Nest, cores: int) -> list[Option]:
+        inners = (1, 2, 4, 16) if len(self.tiled(nest)) > 1 else (1,)
+        counts = [1, *(cores * each for each in _TILES_PER_CORE)]
+        return list(dict.fromkeys(self.cut(nest, tiles, inner) for inner in inners for tiles in counts))
+
+    def variants(self, order: tuple[int, ...], lanes: int) -> Iterator[Nest]:
+        """Widths and register tiles. Unrolling pays only where steps share something."""
+        profile, ones = self.profile(order, lanes), (1,) * self.rank
+        useful = [k for k in order if k != lanes and profile.gains_by_unrolling(self.phase.axes[k])]
+        unrolls = [ones, *(_put(ones, k, u) for k in useful for u in UNROLLS[1:])]
+        unrolls += [
+            _put(_put(ones, j, u), k, u) for j, k in itertools.combinations(useful, 2) for u in (2, 4)
+        ]
+        for width, unroll in itertools.product(WIDTHS, unrolls):
+            if width * math.prod(unroll) <= 32:
+                yield Nest(order, lanes, width, unroll)
+
+    def ranked(self, cores: int, shapes: int) -> list[Option]:
+        """An option for each nest of the `shapes` most promising loop orders, best first."""
+
+        def options(nests: Sequence[Nest]) -> list[Option]:
+            found = dict.fromkeys(self.cut(nest, 8 * cores if cores > 1 else 1) for nest in nests)
+            return sorted(filter(self.admits, found), key=lambda option: self.predict(option, cores))
+
+        def promise(shape: tuple[tuple[int, ...], int]) -> float:
+            profile = self.profile(*shape)
+            unrolled = [
+                k for k in shape[0] if k != shape[1] and profile.gains_by_unrolling(self.phase.axes[k])
+            ]
+            tried = [Nest(*shape, 4, (1,) * self.rank), Nest(*shape, 1, (1,) * self.rank)]
+            tried += [Nest(*shape, 2, _put((1,) * self.rank, k, 8)) for k in unrolled[-1:]]
+            return min((self.predict(option, cores) for option in options(tried)), default=math.inf)
+
+        chosen = sorted(self.shapes, key=promise)[:shapes] if len(self.shapes) > shapes else self.shapes
+        return options([nest for shape in chosen for nest in self.variants(*shape)])
+
+    def retiled(self, nest: Nest, cores: int) -> Option | None:
+        admitted = filter(self.admits, self.cuts(nest, cores))
+        return min(admitted, key=lambda option: self.predict(option, cores), default=None)
+
+    def _best(self, cores: int) -> Option | None:
+        return next((self.retiled(option.nest, cores) for option in self.ranked(cores, 2)), None)
+
+    def neighbours(self, option: Option, cores: int) -> list[Option]:
+        nest, parts = option
+        nests = [nest._replace(width=width) for width in (nest.width // 2, nest.width * 2) if width in WIDTHS]
+        nests.append(nest._replace(stream=not nest.stream))
+        for k, unroll in enumerate(nest.unroll):
+            nests += [
+                nest._replace(unroll=_put(nest.unroll, k, u))
+                for u in (unroll // 2, unroll * 2)
+                if u in UNROLLS
+            ]
+        found = [Option(other, parts) for other in nests] + self.cuts(nest, cores)
+        found += [
+            Option(nest, _put(parts, k, max(1, int(n * f)))) for k, n in enumerate(parts) for f in (0.5, 2)
+        ]
+        return [
+            other
+            for other in dict.fromkeys(map(self.normal, found))
+            if other != option and self.admits(other)
+        ]
+
+
+def _put(values: tuple[int, ...], position: int, value: int) -> tuple[int, ...]:
+    return (*values[:position], value, *values[position + 1 :])

@@ -142,10 +142,15 @@ class _Divider:
 
     def _leaves(self, value: Node, inside: set[Node]) -> bool:
         """Whether anything but these members reads a value."""
-        return value in self.block.results or any(
-            self._leaves(user, inside) if user in self.sources else user not in inside
-            for user in self.users[value]
-        )
+        seen, pending = {value}, [value]
+        while pending:
+            value = pending.pop()
+            users = self.users[value]
+            if value in self.block.results or any(u not in self.sources and u not in inside for u in users):
+                return True
+            pending += [user for user in users if user in self.sources and user not in seen]
+            seen.update(users)
+        return False
 
     def site(self, name: str, members: list[Node]) -> Site | None:
         inside = set(members)

@@ -52,10 +52,10 @@ def _evaluate(root: Expr, places: dict[Expr, Array], read: Read) -> Array:
     def over(binder: Expr) -> Array:
         """The binder's first value, with all its axes as one new leading dimension."""
         extents = [a.extent for a in binder.axes]
-        steps = np.arange(math.prod(extents)).reshape(-1, *[1] * rank)
-        inner = dict(zip(binder.axes, np.unravel_index(steps, extents), strict=True))
+        steps = np.indices(extents).reshape(len(extents), -1, *[1] * rank)
+        inner = dict(zip(binder.axes, steps, strict=True))
         found = _evaluate(binder.args[0], {a: places[a][None] for a in binder.free} | inner, read)
-        return np.broadcast_to(found, np.broadcast_shapes(found.shape, steps.shape))
+        return np.broadcast_to(found, np.broadcast_shapes(found.shape, steps[0].shape))
 
     values: dict[Expr, Array] = {}
     for expr in postorder([root], enter_binders=False):

@@ -176,3 +176,35 @@ def _convolution(op: Site) -> Expr:
     dims, zero = range(len(image)), forms.const(op.operands[0].dtype, 0)
     pixel = padded(op, 0, [places[dim] for dim in dims], [spreads.get(dim, 1) for dim in dims], zero)
     return _sum_of_products(op, axes, pixel, op.read(1, [weights[dim] for dim in dims]))
+
+
+@rule("select_and_scatter")
+def _select_and_scatter(op: Site) -> Expr:
+    """The gradient of pooling: an element sums the source over the windows whose first extreme it is."""
+    fold = {"GE(a,b)": "argmax", "LE(a,b)": "argmin"}.get(_returned(op))
+    (dtype, shape), (_, windows), _ = op.operands
+    if (
+        not fold
+        or combiner(op, 1) != "add"
+        or not math.prod(windows)
+        or any(map(any, op.ints("padding", [])))
+    ):
+        raise Unsupported("it is not the gradient of max or min pooling")
+    window = op.ints("window_dimensions")
+    steps = op.ints("window_strides", [1] * len(shape))
+    back = op.inner([-(-extent // step) for extent, step in zip(window, steps, strict=True)])
+    inner = forms.positions(window, (*op.at, *back))
+    which, own, conditions = [], [], []
+    for i, k, step, extent, count in zip(op.at, back, steps, window, windows, strict=True):
+        which.append(ix.affine([(ix.div(i, step), 1), (k, -1)]))
+        own.append(ix.affine([(ix.mod(i, step), 1), (k, step)]))
+        conditions += forms.within(which[-1], count) + forms.within(own[-1], extent)
+    rival = op.read(
+        0, [ix.affine([(w, step), (k, 1)]) for w, step, k in zip(which, steps, inner, strict=True)]
+    )
+    winner = forms.bind(
+        "reduce", DType.I32, fold, inner, rival, forms.apply("convert", DType.I32, ix.flatten(inner))
+    )
+    wins = forms.apply("EQ", DType.BOOL, winner, forms.apply("convert", DType.I32, ix.flatten(own, window)))
+    share = forms.guard([*conditions, wins], op.read(1, which), forms.const(dtype, 0))
+    return _fold(op, "add", back, share, op.read(2))

@@ -28,9 +28,9 @@ def simplify(value: Node) -> None:
         numbers = {ref: used.index(value.operands[ref.attr]) for ref in refs}
         value.expr = renumber(value.expr, {ref.attr: number for ref, number in numbers.items()})
         value.operands = used
-    if not used and value.expr.op not in ("const", "load") and not value.type.dtype.is_float:
-        if value.name != "iota" and (value.size <= _FOLDED_ELEMENTS or not value.expr.free):
-            _fold(value)
+    small = value.size <= _FOLDED_ELEMENTS or not value.expr.free
+    if small and not used and value.expr.op not in ("const", "load") and value.name != "iota":
+        _fold(value)
 
 
 def renumber(expr: Expr, numbers: dict[int, int] | list[int]) -> Expr:
@@ -56,7 +56,9 @@ def _fold(value: Node) -> None:
 def _roll(value: Node) -> None:
     """The end of an array joined to its start is that array at an index that wraps."""
     assert value.type
-    if len(value.operands) != 2 or any(part.name != "slice" or not part.operands for part in value.operands):
+    if len(value.operands) != 2 or any(
+        part.name != "slice" or not (part.expr and part.operands) for part in value.operands
+    ):
         return
     (end, start), at = value.operands, forms.positions(value.type.shape)
     source = end.operands[0]

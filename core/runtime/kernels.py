@@ -46,10 +46,7 @@ def load(space: Space, tiling: Tiling, stored: Mapping[str, bytes]) -> tuple[Cal
     objects, steps, scratch = {launch.LAUNCHER: launch.load_launcher(stored)}, [], 0
     for (phase, option), source in zip(space.options(tiling), sources(space, tiling), strict=True):
         name, objects[name] = launch.load_kernel(source.llvm, stored)
-        sizes = phase.sizes(option)
-        steps.append(
-            launch.Step(name, math.prod(option.parts), tuple(sizes[k] for k in phase.tiled(option.nest)))
-        )
+        steps.append(launch.Step(name, math.prod(option.parts), phase.tile_sizes(option)))
         scratch = max(scratch, source.loops.scratch)
     plan = space.planner.plan(tiling.fusion)
     record = launch.record(steps, tiling.cores, plan.workspace, scratch)

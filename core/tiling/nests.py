@@ -93,6 +93,11 @@ class PhaseSpace:
             sizes.append(-(-a.extent // (count * step)) * step)
         return sizes
 
+    def tile_sizes(self, option: Option) -> tuple[int, ...]:
+        """The sizes that the kernel reads: those of its tiled axes."""
+        sizes = self.sizes(option)
+        return tuple(sizes[k] for k in self.tiled(option.nest))
+
     def normal(self, option: Option) -> Option:
         """The same option as any other that runs alike."""
         nest, axes = option.nest, self.phase.axes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -97,6 +98,11 @@ def _attempt(
         compiling.require_measured(result, request.settings)
     except AutotuneError as error:
         yield Failure(request.name, signature, error)
+    except Exception as error:  # ours, since the user's own were turned into the above
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}:{frame.lineno}"
+        message = f"this is a bug in autotune; please report it. {type(error).__name__} at {where}: {error}"
+        yield Failure(request.name, signature, AutotuneError(message))
 
 
 def _tune_call(request: tuning.Request, function: Callable[..., Any], call: Call) -> Result:

@@ -38,7 +38,8 @@ def modeled(compiler: Compiler, limits: Limits, topn: int, tried: Sequence[Trial
     """The cost model's top N, without any tiling that was `tried` and found at fault."""
     faulty = [(trial.scope, trial.config) for trial in tried if trial.status != "ok" and trial.config]
     picks = compiler.modeled(limits, max(topn, 2))  # from two on, the default is among them
-    default_us = next(time for choice, time in picks if not any(choice))
+    place, default_us = next((i, time) for i, (choice, time) in enumerate(picks) if not any(choice))
+    picks[:place] = sorted(picks[:place], key=lambda pick: pick[1])
     solutions = [
         Solution(
             groups=keys.groups_of(compiler, choice),

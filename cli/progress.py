@@ -105,15 +105,16 @@ class Reporter:
             listed = ", ".join(operations[:6]) + ", ..." * (len(operations) > 6)
             page.line((f"  Left with XLA: {listed}. `autotune inspect {result.name}` says why.", "dim"))
         page.line((f"  {_provenance(result)}", "dim"))
+        page.line(
+            (f"  Stored in {short_path(result.generation)}" if result.generation else "  Not stored.", "dim")
+        )
 
 
 def _provenance(result: Result) -> str:
     if result.reused:
-        done = f"Already {result.source}; --force does it again."
-    elif result.source == "measured":
-        done = (
+        return f"Already {result.source}; --force does it again."
+    if result.source == "measured":
+        return (
             f"Measured {common.count(result.candidates_measured, 'candidate')} in {result.elapsed_s:.1f} s."
         )
-    else:
-        done = "Ranked by the cost model, not measured."
-    return f"{done} Stored in {short_path(result.generation)}" if result.generation else f"{done} Not stored."
+    return "Ranked by the cost model, not measured."

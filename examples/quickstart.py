@@ -19,8 +19,8 @@ def milliseconds(function, *args):
 
 
 if __name__ == "__main__":
-    positions = jax.random.normal(jax.random.key(0), (2048, 3))
-    charges = jax.random.normal(jax.random.key(1), (2048,))
+    positions = jax.random.normal(jax.random.key(0), (1024, 3))
+    charges = jax.random.normal(jax.random.key(1), (1024,))
 
     print(autotune.compile(coulomb, positions, charges, topn=3, budget=3))
 

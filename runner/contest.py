@@ -17,6 +17,8 @@ from autotune.runner.records import Trial
 COMPILE_SECONDS = 30.0
 CHECK_SECONDS = 120.0
 
+_CLEARLY = 0.8
+
 
 class Runnable(Protocol):
     def outputs(self, again: bool, /) -> Sequence[Any]:
@@ -61,14 +63,15 @@ class Contest(Generic[C]):
         self.spent = 0.0
         self._random = np.random.default_rng(seed)
         self._built: dict[C, Runnable] = {}
+        self._holder: C | None = None
 
         history = [trial for trial in log.history if trial.scope == subject.scope]
         known = next((trial.time_us for trial in history if trial.config is None and trial.time_us), None)
-        self.default_us = known or min(default(), default())
+        self.default_us = known or min(default() for _ in range(3))
         self.run_seconds = run_limit(self.default_us)
         if known is None:
             trial = Trial(scope=subject.scope, config=None, description=subject.describe(None))
-            log.record(timed(trial, self.default_us, Standing(1, 0, 2, self.default_us)))
+            log.record(timed(trial, self.default_us, Standing(1, 0, 3, self.default_us)))
         for trial in history:
             if trial.config is not None and (candidate := subject.decode(trial.config)) is not None:
                 self.search.tell(candidate, trial.time_us)
@@ -91,7 +94,8 @@ class Contest(Generic[C]):
                 time_us = standing.ratio * incumbent_us
                 self._log.record(timed(trial, time_us, standing))
         self.search.tell(candidate, time_us, time.monotonic() - began)
-        self._built = {c: self._built[c] for c in self.search.best(8) if c in self._built}
+        kept = {self._holder, *self.search.best(8)}
+        self._built = {c: built for c, built in self._built.items() if c in kept}
         self.spent += time.monotonic() - start
         return True
 
@@ -105,10 +109,17 @@ class Contest(Generic[C]):
         return sorted(zip(entered, standings[1:], strict=True), key=lambda entry: entry[1].ratio)
 
     def _incumbent(self) -> tuple[Sampler, float]:
-        while (best := self.search.best(1)) and self.search.times[best[0]] < self.default_us:
-            if entered := self._entered(best):
-                return entered[best[0]].sample, self.search.times[best[0]]
-        return self._default, self.default_us
+        """What the next candidate is timed beside. Each change of it adds an error to the scale of times,
+        always in the newcomer's favour, so it changes only for a clearly faster one."""
+        times = self.search.times
+        while True:
+            held = self.default_us if self._holder is None else times[self._holder]
+            if self.best_us < _CLEARLY * held:
+                self._holder = self.search.best(1)[0] if self.best_us < self.default_us else None
+            if self._holder is None:
+                return self._default, self.default_us
+            if entered := self._entered([self._holder]):
+                return entered[self._holder].sample, times[self._holder]
 
     def _entered(self, candidates: Iterable[C], thorough: bool = False) -> dict[C, Runnable]:
         """Those of the already measured `candidates` that still build and pass."""

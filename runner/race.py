@@ -21,6 +21,7 @@ _LOOKS = (16, 32, 64, 128, 256)
 _FEWEST_ROUNDS = 6
 _HOPELESS = (2.0, 1.25, 1.12, 1.06, 1.03, 1.0, 1.0)
 _OBVIOUS = 0.6
+_SLOW_US = 50_000
 
 
 class Standing(NamedTuple):
@@ -36,7 +37,7 @@ class Standing(NamedTuple):
 def duel(challenger: Sampler, incumbent: Sampler) -> Standing:
     """A quick comparison, which gives a loser fewer samples the further behind it is."""
     standing = _heat(challenger, incumbent)
-    if _OBVIOUS < standing.ratio < 1:
+    if standing.ratio < 1 and standing.time_us / standing.ratio < _SLOW_US:
         # Of many near-equals some win by luck; fresh samples keep that luck out of the record.
         again = _heat(challenger, incumbent)
         return again._replace(samples=standing.samples + again.samples)
@@ -91,10 +92,12 @@ def _heat(challenger: Sampler, incumbent: Sampler) -> Standing:
         turns = [(theirs, incumbent), (ours, challenger)]
         for times, sampler in turns[:: -1 if count % 2 else 1]:
             times.append(sampler())
-        ratios = np.divide(ours, theirs)
-        if np.quantile(ratios, 0.25) > hopeless or (count and ratios.max() < _OBVIOUS):
+        # With so few samples the fastest are the surest: an interruption only ever adds time.
+        fastest = 1 + count // 3
+        ratio = sum(sorted(ours)[:fastest]) / sum(sorted(theirs)[:fastest])
+        if ratio > hopeless or (count >= 2 and ratio < _OBVIOUS):
             break
-    return _standing(np.array(ours), np.array(theirs))
+    return _standing(np.array(ours), np.array(theirs))._replace(ratio=ratio)
 
 
 def _standing(times: np.ndarray, rival: np.ndarray, wins: bool = False) -> Standing:

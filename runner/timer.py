@@ -13,6 +13,7 @@ from autotune.core.runtime.program import Program
 PROFILER = "perf_counter"
 
 _MOST_CALLS = 31
+_CACHES_MATTER_US = 20_000
 
 
 class Timer:
@@ -42,6 +43,8 @@ class Timer:
 
     def sample(self) -> float:
         times = [self._call()]
+        if times[0] < _CACHES_MATTER_US:
+            times = [self._call()]  # The first call found the caches and threads as a rival left them.
         while sum(times) < self._span_us and len(times) < _MOST_CALLS:
             times.append(self._call())
         return statistics.median_low(times)

@@ -37,7 +37,7 @@ def tune(
     log.progress("preparing", 0)
     compiler, limits = Compiler(program), Limits(job.max_cores, job.max_workspace)
     search = GroupSearch(compiler, limits, log, job.seed)
-    budget = job.budget_s or min(25, 4.5 + 0.5 * len(set(search.leaders)))
+    budget = job.budget_s or min(25, 6.5 + 0.5 * len(set(search.leaders)))
 
     began = log.elapsed
     with log.during(Attempt(seconds=600, doing="compiling the default")):
@@ -54,12 +54,12 @@ def tune(
             with log.during(attempt), contextlib.suppress(jax.errors.JaxRuntimeError):
                 search.capture(default.inputs)
         model = compiler.modeled(limits, 1)[0][0] or (None,) * len(compiler.groups)
-        until = log.elapsed + max(0.75 * budget - log.elapsed, 0.4 * budget - job.spent_s, 0)
+        until = log.elapsed + max(0.8 * budget - log.elapsed, 0.4 * budget - job.spent_s, 0)
         search.open([model, *_seeds(job, compiler, limits)], until)
         search.improve(0 if job.last_run else until)
 
         log.progress("racing", 0.8)
-        finalists = search.finalists(max(job.topn + 1, 5), 0.08 * budget)
+        finalists = search.finalists(max(job.topn + 1, 5), 0.07 * budget)
         # Where float64 sided with a kernel against XLA, the default's final outputs are off as well.
         reference.rtol = 4 * max((s.reference.xla_error for s in search.subjects.values()), default=0)
 
@@ -86,7 +86,7 @@ def tune(
         )
 
     log.progress("racing", 0.9)
-    solutions = final.rank(job.topn, 0.2 * budget, job.seed)
+    solutions = final.rank(job.topn, 0.15 * budget, job.seed)
     code = {name: data for s in solutions for name, data in objects.get(str(s.config), {}).items()}
     return Outcome(solutions=solutions, code_version=code_version(), profiler=PROFILER, notes=notes), code
 

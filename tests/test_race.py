@@ -56,7 +56,7 @@ def test_rounds_are_shuffled():
 
 def test_a_duel_spends_samples_on_close_calls():
     samples = [duel(lambda t=t: t, lambda: 100.0).samples for t in (500.0, 130.0, 101.0, 95.0, 20.0)]
-    assert samples == [1, 2, 6, 14, 2]
+    assert samples == [1, 2, 6, 14, 6]
 
 
 def test_a_duel_sees_through_drift():

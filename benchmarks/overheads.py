@@ -101,7 +101,7 @@ def first(options):
 
 def resident_mib(jit, shapes):
     """The process's memory before, and after each eighth of the shapes. Each shape is called twice."""
-    function, sizes = JITS[jit](jax.nn.softmax), []
+    function, sizes = JITS[jit](lambda x: 2 * jnp.tanh(x)), []
     for count in range(int(shapes) + 1):
         x = np.ones((64, 64 + count), np.float32)
         jax.block_until_ready([function(x), function(x)])

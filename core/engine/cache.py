@@ -8,7 +8,7 @@ import threading
 import weakref
 from typing import Protocol
 
-UNSETTLED = -1
+from autotune.manifests.settings import config
 
 tick = itertools.count(1).__next__
 
@@ -16,7 +16,6 @@ tick = itertools.count(1).__next__
 class Cached(Protocol):
     used: int  # the `tick()` of its latest use
     nbytes: int
-    settled_at: int
 
     def evict(self) -> None: ...
 
@@ -48,6 +47,4 @@ def discard(entry: Cached) -> None:
 
 def refresh() -> None:
     """Have every signature look at the store and the settings again on its next call."""
-    with lock:
-        for entry in _entries:
-            entry.settled_at = UNSETTLED
+    config.update()  # A warm call checks only that the revision is the one it was decided under.

@@ -16,9 +16,9 @@ from autotune.core.engine import cache, policy, recording
 from autotune.core.engine.background import worker
 from autotune.core.engine.entry import Entry
 from autotune.core.engine.primitive import Flat
-from autotune.core.engine.request import Miss, Plan, Request
+from autotune.core.engine.request import Miss, Plan, Request, label
 from autotune.core.engine.signatures import Args, Kwargs, Parameters
-from autotune.core.runtime.capture import Body, NotExportable, signature
+from autotune.core.runtime.capture import Body, NotExportable
 from autotune.manifests.errors import AutotuneWarning
 from autotune.manifests.settings import Settings, config, current
 
@@ -66,7 +66,7 @@ class Decider:
 
     def solve(self, body: Body) -> Flat | None:
         """The solution for a call inside another function that is being lowered. Nothing is counted."""
-        request = Request(self.name, body, self.settings())
+        request, call = Request(self.name, body, self.settings()), label(self.name, body.signature)
         try:
             if count := recording.counter(request):
                 count()
@@ -75,8 +75,9 @@ class Decider:
         except (Miss, AutotuneWarning):
             raise
         except Exception as error:
-            plan, solution = self._fallback(error, body.signature), None
-        self._log(body.signature, plan)
+            plan, solution = Plan("default", _reason(error)), None
+            self._report(call, error)
+        _log(call, plan)
         return solution
 
     def _choose(self, entry: Entry, request: Request, args: Args, kwargs: Kwargs) -> bool:
@@ -88,24 +89,24 @@ class Decider:
             entry.generated_under = None
             if entry.plan and entry.plan.choice == plan.choice:
                 entry.relabel(plan)
-                self._log(request.body.signature, plan)
+                _log(str(entry), plan)
             else:
                 solution = request.build(plan)
-                self._install(entry, plan, solution and prepare()(solution))
+                _install(entry, plan, solution and prepare()(solution))
             return True
         if entry.generated_under == limits:
             return True
         verdict = self.verdict(settings, self.stats, entry.requests)
         if not verdict.generate:
-            self._install(entry, Plan("default", verdict.reason))
+            _install(entry, Plan("default", verdict.reason))
             entry.request = request
             return verdict.final
         entry.generated_under = limits
         if settings.mode == "async":
-            self._install(entry, IN_BACKGROUND)
+            _install(entry, IN_BACKGROUND)
             worker.submit(functools.partial(self._generate_later, entry, entry.plan, request, prepare()))
         else:
-            self._install(entry, *self._generate(request, lambda solution: prepare()(solution)))
+            _install(entry, *self._generate(request, lambda solution: prepare()(solution)))
         return True
 
     def _generate(self, request: Request, finish: Callable[[Flat], Any]) -> tuple[Plan, Any]:
@@ -126,7 +127,7 @@ class Decider:
             result = self._generate(request, finish)
             with entry.lock:
                 if entry.plan is waiting:  # Otherwise a stored result or new settings came meanwhile.
-                    self._install(entry, *result)
+                    _install(entry, *result)
         self.admit(entry, request.settings)
 
     def _count_compile(self, seconds: float) -> None:
@@ -149,31 +150,32 @@ class Decider:
             raise
         except Exception as error:
             entry.failed = True
-            entry.install(Plan("default", _reason(error)))
-            text = signature(entry.traced.jaxpr.in_avals)
-            self._log(text, self._fallback(error, text))
+            _install(entry, Plan("default", _reason(error)))
+            self._report(str(entry), error)
 
-    def _fallback(self, error: Exception, text: str) -> Plan:
-        if not isinstance(error, NotExportable):
-            log.debug("%s(%s) could not be compiled", self.name, text, exc_info=error)
-            if not self._warned:
-                self._warned = True
-                message = f"{self.name}({text}) runs as under jax.jit, because {_reason(error)}"
-                warnings.warn(message, AutotuneWarning, stacklevel=1)
-        return Plan("default", _reason(error))
-
-    def _install(self, entry: Entry, plan: Plan, executable: Any = None) -> None:
-        entry.install(plan, executable)
-        if log.isEnabledFor(logging.INFO):
-            self._log(signature(entry.traced.jaxpr.in_avals), plan)
-
-    def _log(self, text: str, plan: Plan) -> None:
-        log.info("%s(%s): %s, because %s", self.name, text, plan.source, plan.reason)
+    def _report(self, call: str, error: Exception) -> None:
+        if isinstance(error, NotExportable):
+            return
+        log.debug("%s could not be compiled", call, exc_info=error)
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{call} runs as under jax.jit, because {_reason(error)}", AutotuneWarning, stacklevel=1
+            )
 
     def admit(self, entry: Entry, settings: Settings) -> None:
         with cache.lock:
             if not entry.evicted:
                 cache.admit(entry, settings.cache_entries, settings.cache_bytes)
+
+
+def _install(entry: Entry, plan: Plan, executable: Any = None) -> None:
+    entry.install(plan, executable)
+    _log(str(entry), plan)
+
+
+def _log(call: str, plan: Plan) -> None:
+    log.info("%s: %s, because %s", call, plan.source, plan.reason)
 
 
 def _reason(error: Exception) -> str:

@@ -13,7 +13,7 @@ from jax.extend.core import find_top_trace
 from autotune.core.engine import cache, primitive
 from autotune.core.engine.cache import tick
 from autotune.core.engine.decisions import Decider, log
-from autotune.core.engine.entry import Entry
+from autotune.core.engine.entry import UNSETTLED, Entry
 from autotune.core.engine.mutation import watched
 from autotune.core.engine.signatures import (
     TOP_LEVEL,
@@ -24,7 +24,7 @@ from autotune.core.engine.signatures import (
     named_like,
     trace_context,
 )
-from autotune.core.runtime.capture import Body, obstacle, signature
+from autotune.core.runtime.capture import Body, obstacle
 from autotune.manifests.settings import config
 
 # After this many calls in a row with one signature, the next is sent there without a look at its arguments.
@@ -131,7 +131,7 @@ class Dispatcher:
 
     def _forget(self, entry: Entry) -> None:
         with cache.lock:
-            entry.evicted, entry.settled_at = True, cache.UNSETTLED
+            entry.evicted, entry.settled_at = True, UNSETTLED
             cache.discard(entry)
             for table, key in ((self._entries, entry.key), (self._recent, entry.key[0])):
                 if table.get(key) is entry:
@@ -151,4 +151,4 @@ def _evict(owner: weakref.ref[Dispatcher], entry: Entry) -> None:
     if dispatcher := owner():
         dispatcher._forget(entry)
         dispatcher._stats.evictions += 1
-        log.info("%s(%s): evicted", dispatcher._decider.name, signature(entry.traced.jaxpr.in_avals))
+        log.info("%s: evicted", str(entry))

@@ -11,11 +11,13 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from autotune.core.engine import cache, primitive
+from autotune.core.engine import primitive
 from autotune.core.engine.mutation import watched
-from autotune.core.engine.request import Plan, Request
+from autotune.core.engine.request import Plan, Request, label
 from autotune.core.engine.signatures import Args, Kwargs, Parameters, single_jit
-from autotune.core.runtime.capture import Body, obstacle
+from autotune.core.runtime.capture import Body, obstacle, signature
+
+UNSETTLED = -1
 
 # XLA does not report the memory behind a CPU executable. These fit the growth of a process.
 _EXECUTABLE_BYTES = 1 << 20
@@ -41,7 +43,7 @@ class Entry:
         self.call: Callable[..., Any] = self.default
         self.plan: Plan | None = None
         self.request: Request | None = None  # kept only while the policy may change its mind
-        self.settled_at = cache.UNSETTLED  # the revision of `autotune.config` that `call` was chosen under
+        self.settled_at = UNSETTLED  # the revision of `autotune.config` that `call` was chosen under
         self.generated_under: Any = None  # the limits, if the policy had code generated
         self.failed = self.evicted = False
         self.requests = self.used = 0
@@ -49,6 +51,9 @@ class Entry:
         self.on_call: Callable[[], None] | None = None
         self.lock = threading.RLock()
         self._executable = self.call
+
+    def __str__(self) -> str:
+        return label(self.traced.fun_name, signature(self.traced.jaxpr.in_avals))
 
     def evict(self) -> None:
         self._evict(self)

@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.core.engine import keys
 from autotune.core.engine.decisions import Decider
 from autotune.core.engine.entry import Entry
-from autotune.core.engine.request import Miss, Plan, Request, Source
+from autotune.core.engine.request import Miss, Plan, Request, Source, label
 from autotune.core.runtime.capture import NotExportable, signature
 from autotune.manifests.schema import GroupTiling, Leftover
 from autotune.manifests.settings import config
@@ -26,7 +26,7 @@ class Explanation:
     leftovers: tuple[Leftover, ...] = ()
 
     def __str__(self) -> str:
-        lines = [f"{self.name}({self.signature}): {self.source}, because {self.reason}"]
+        lines = [f"{label(self.name, self.signature)}: {self.source}, because {self.reason}"]
         lines += [f"  from {self.generation}"] if self.generation else []
         lines += [f"  miss: {self.miss}"] if self.miss else []
         lines += [f"  {group.name}: {group.description}" for group in self.groups]

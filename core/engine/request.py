@@ -44,6 +44,14 @@ class Plan:
         return any(tiling is not None for tiling in self.choice)
 
 
+def label(name: str, signature: str) -> str:
+    """A call in a message. A model has hundreds of leaves, and the batch is usually among the last."""
+    types = signature.split(", ")
+    if len(types) > 8:
+        types[3:-3] = [f"{len(types) - 6} more"]
+    return f"{name}({', '.join(types)})"
+
+
 class Miss(AutotuneError):
     """Nothing is stored for a signature, and `on_miss` is "error"."""
 
@@ -80,8 +88,8 @@ class Request:
                 return plan
         if self.settings.on_miss == "error":
             raise Miss(
-                f"{self.name}({self.body.signature}) is not tuned, and on_miss is 'error': {self.miss()}. "
-                "Tune it with `autotune compile`, or set on_miss to 'model' or 'default'."
+                f"{label(self.name, self.body.signature)} is not tuned, and on_miss is 'error': "
+                f"{self.miss()}. Tune it with `autotune compile`, or set on_miss to 'model' or 'default'."
             )
         if self.settings.on_miss == "default":
             return Plan("default", "nothing is stored for it, and on_miss is 'default'")

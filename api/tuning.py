@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import tempfile
 import time
 import warnings
@@ -22,6 +23,7 @@ from autotune.manifests.generation import Generation
 from autotune.manifests.schema import Key, Manifest, Ranking
 from autotune.manifests.settings import Settings
 from autotune.manifests.store import Store
+from autotune.manifests.units import format_size
 from autotune.rankings import Ranked
 from autotune.result import Result
 from autotune.runner import proxy
@@ -63,7 +65,7 @@ def untunable(request: Request, signature: str, why: str) -> Result:
 
 
 def _suffices(stored: Ranking, settings: Settings) -> bool:
-    if stored.interrupted or stored.fallback_reason or stored.topn < settings.topn:
+    if stored.fallback_reason or stored.topn < settings.topn:
         return False
     return stored.source == ("measured" if settings.pgo else "modeled")
 
@@ -93,6 +95,11 @@ def _rank(
 
 
 def _measure(request: Request, program: Program, key: Key, inputs: Sequence[Any] | None) -> Outcome:
+    needed = sum(spec.size * spec.dtype.itemsize for spec in (*program.inputs, *program.outputs))
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
+        return Outcome(
+            fallback_reason=f"its arrays take {format_size(needed)}, over half of this machine's memory"
+        )
     store = Store(request.settings.store)
     # The search starts from what won before: for this very key, or else for the nearest shape or machine.
     with warnings.catch_warnings(action="ignore", category=AutotuneWarning):
@@ -144,6 +151,8 @@ def _publish(request: Request, key: Key, program: Program, ranked: Ranked) -> Pa
     except StoreError as error:
         _warn(request, f"the result was not saved: {error}")
         return None
+    if (kept := len(generation.ranking.solutions)) < len(ranked.ranking.solutions):
+        _warn(request, f"only the best {kept} solutions were saved, to keep the manifest within 1 MiB")
     cache.refresh()
     return generation.path
 

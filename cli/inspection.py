@@ -52,7 +52,7 @@ def details(found: Sequence[Status], everything: bool) -> None:
         if status is not described[0]:
             page.line()
         if status.manifest and status.manifest.ranking:
-            _describe(page, status, status.manifest, status.manifest.ranking)
+            _describe(page, status, status.manifest, status.manifest.ranking, everything)
         if everything and (candidates := status.candidates()):
             _heading(page, "Candidates")
             _candidates(page, candidates)
@@ -78,9 +78,9 @@ def _list(page: Page, found: Sequence[Status], limit: int | None) -> None:
     _more(page, len(found) - len(rows))
 
 
-def _describe(page: Page, status: Status, manifest: Manifest, ranking: Ranking) -> None:
+def _describe(page: Page, status: Status, manifest: Manifest, ranking: Ranking, everything: bool) -> None:
     page.line((call(manifest.name, manifest.key.signature, 400), "bold"))
-    page.solutions(ranking.solutions, ranking.source)
+    page.solutions(ranking.solutions, ranking.source, brief=not everything)
     key, abis, machine = manifest.key, manifest.abi, manifest.key.hardware
     source = ranking.source + (f", because {ranking.fallback_reason}" if ranking.fallback_reason else "")
     if ranking.source == "measured":

@@ -45,15 +45,11 @@ class Page:
             self.console.print(Padding(table, (0, 0, 0, 2), expand=False))
         self.console.file.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
 
-    def solutions(self, solutions: Sequence[Solution], source: str) -> None:
+    def solutions(self, solutions: Sequence[Solution], source: str, *, brief: bool = True) -> None:
         rows: list[list[Cell]] = []
         for rank, solution in enumerate(solutions, 1):
-            words = solution.words()
+            words = _briefly(solution, solutions[0]) if brief else solution.words()
             style = "bold green" if rank == 1 and not solution.is_default else ""
-            if rank > 1 and len(words) > 3 and not solutions[0].is_default:
-                best = solutions[0].words()
-                words = [line for line in words if line not in best] + _handed_back(solutions[0], solution)
-                words.append("the rest as in 1")
             time = format_time(solution.time_us) if solution.time_us else "-"
             rows.append([str(rank), time, (f"{solution.speedup:.2f}x", style), "\n".join(words)])
         self.table([">#", ">time" if source == "measured" else ">predicted", ">speed-up", "~solution"], rows)
@@ -78,9 +74,19 @@ def call(name: str, signature: str, limit: int = 100) -> str:
     return f"{name}({signature})"
 
 
-def _handed_back(best: Solution, other: Solution) -> list[str]:
-    pairs = zip(best.groups, other.groups, strict=False)
-    return [f"{ours.name}: XLA" for theirs, ours in pairs if theirs.tiling and not ours.tiling]
+def _briefly(solution: Solution, best: Solution) -> list[str]:
+    """A few lines, however many groups there are. A runner-up is told by how it differs from the best."""
+    words = solution.words()
+    if solution is best or best.is_default or len(words) <= 2:
+        return (
+            words if len(words) <= 8 else [*words[:6], f"and {len(words) - 6} more; `inspect --all` has them"]
+        )
+    changed = [ours for ours, theirs in zip(solution.groups, best.groups, strict=False) if ours != theirs]
+    if len(changed) == 1:
+        return [f"as 1, but {changed[0].name}: {changed[0].description}"]
+    return [
+        f"differs from 1 in {', '.join(group.name for group in changed[:8])}{', ...' * (len(changed) > 8)}"
+    ]
 
 
 def _text(cell: Cell) -> Text:

@@ -12,12 +12,18 @@ from autotune.manifests.hashing import sha256_json
 from autotune.manifests.schema import Manifest
 
 
+class TooLarge(StoreError):
+    """A manifest that would be refused when read."""
+
+
 def encode_manifest(manifest: Manifest) -> bytes:
     content = manifest.model_dump(mode="json")
-    data = json.dumps({**content, "checksum": sha256_json(content)}, indent=1).encode()
-    if len(data) > abi.MAX_MANIFEST_BYTES:
-        raise StoreError(f"{abi.MANIFEST_FILE} would pass its limit of 1 MiB; ask for a smaller top N")
-    return data
+    content["checksum"] = sha256_json(content)
+    for indent in (1, None):  # laid out for people if there is room
+        data = json.dumps(content, indent=indent, separators=(",", ": " if indent else ":")).encode()
+        if len(data) <= abi.MAX_MANIFEST_BYTES:
+            return data
+    raise TooLarge(f"{abi.MANIFEST_FILE} would pass its limit of 1 MiB")
 
 
 def decode_manifest(data: bytes) -> Manifest:

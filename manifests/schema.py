@@ -144,7 +144,6 @@ class Ranking(Record):
     budget_s: Time = 0.0
     elapsed_s: Time = 0.0
     candidates_measured: Count = 0
-    interrupted: bool = False  # the search stopped early and can resume from its candidates
     groups: tuple[GroupInfo, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
     notes: tuple[str, ...] = ()  # advice for the user, such as a request for real inputs

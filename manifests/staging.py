@@ -14,7 +14,7 @@ from typing import Any
 
 from autotune.manifests import abi
 from autotune.manifests.container import Kernel
-from autotune.manifests.encoding import encode_manifest, require_runner_abis
+from autotune.manifests.encoding import TooLarge, encode_manifest, require_runner_abis
 from autotune.manifests.errors import StoreError
 from autotune.manifests.generation import Entry, Generation, folder_name
 from autotune.manifests.hashing import sha256
@@ -67,8 +67,20 @@ class Staging:
     def _write_manifest(self) -> Entry:
         key = self.manifest.key.id
         self._update(generation=1 + max((entry.number for entry in self.store.entries(key)), default=0))
-        _write(self.path / abi.MANIFEST_FILE, encode_manifest(self.manifest))
+        _write(self.path / abi.MANIFEST_FILE, self._encoded())
         return Entry(folder_name(self.manifest.name), key, self.manifest.generation)
+
+    def _encoded(self) -> bytes:
+        """Where the limit on a manifest leaves no room for all the solutions, the best are kept."""
+        while True:
+            try:
+                return encode_manifest(self.manifest)
+            except TooLarge:
+                ranking = self.manifest.ranking
+                if ranking is None or len(ranking.solutions) == 1:
+                    raise
+                best = tuple(ranking.top(len(ranking.solutions) * 3 // 4))
+                self._update(ranking=ranking.model_copy(update={"solutions": best}))
 
     def _add(self, name: Any, data: bytes) -> None:
         _write(self.path / name, data)

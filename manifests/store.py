@@ -98,7 +98,7 @@ class Store:
             if entries:
                 self.require_trusted()
         except StoreError as error:
-            warnings.warn(f"Ignoring stored results: {error}", AutotuneWarning, stacklevel=2)
+            warnings.warn(f"Ignoring stored results: {error}", AutotuneWarning, stacklevel=1)
             return []
         return entries
 
@@ -110,7 +110,7 @@ class Store:
             except StoreError as error:
                 if not os.path.lexists(self.path(entry)):  # retired since it was listed, so there is a newer
                     return self._lookup(key_id)
-                warnings.warn(f"Skipping {self.path(entry)}: {error}", AutotuneWarning, stacklevel=2)
+                warnings.warn(f"Skipping {self.path(entry)}: {error}", AutotuneWarning, stacklevel=1)
                 continue
             if generation.ranking.source == "measured":
                 return generation

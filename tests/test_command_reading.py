@@ -8,6 +8,7 @@ from commands import run, run_json
 from stores import make_key, publish, rewrite
 
 from autotune.manifests import profile
+from autotune.manifests.schema import GroupTiling, Solution
 from autotune.manifests.store import Store
 
 
@@ -86,6 +87,23 @@ def test_the_profile_is_listed_hottest_first(store):
             recorder.count(digest)
     assert run("inspect").stdout.split()[-6:] == ["3", "hot(f32[8])", "no", "1", "cold(f32[8])", "yes"]
     assert [line["name"] for line in run_json("inspect")["profile"]] == ["hot", "cold"]
+
+
+def test_many_groups_are_shown_briefly_unless_all_are_asked_for(store):
+    def solution(*changed):
+        groups = [
+            GroupTiling(name=f"g{g}", tiling={}, description="new" if g in changed else "old")
+            for g in range(20)
+        ]
+        return Solution(is_default=False, time_us=1, speedup=2, groups=groups).model_dump(mode="json")
+
+    rewrite(
+        publish(store).path,
+        ranking={"source": "measured", "solutions": [solution(), solution(9), solution(1, 2)]},
+    )
+    text = run("inspect", "forward").stdout
+    assert "and 14 more" in text and "as 1, but g9: new" in text and "differs from 1 in g1, g2" in text
+    assert run("inspect", "forward", "--all").stdout.count("g19: old") == 3
 
 
 def test_names_stay_text(store):

@@ -73,6 +73,12 @@ def test_a_fallback_warns_and_can_be_made_an_error(monkeypatch):
             autotune.compile(density, X, require_measured=True)
 
 
+def test_arrays_too_large_for_the_machine_are_not_measured(monkeypatch):
+    monkeypatch.delattr(proxy, "measure")
+    with pytest.warns(autotune.AutotuneWarning, match=r"take 8\.00 TiB"):
+        assert autotune.compile(jnp.sin, f"f32[{2**20},{2**20}]", topn=1).source == "modeled"
+
+
 def test_an_unwritable_store_is_measured_elsewhere(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     used = []

@@ -124,6 +124,16 @@ def test_a_miss_is_explained_by_the_key_field_that_differs(store, wanted, reason
     assert reason in store.explain_miss("forward", wanted)
 
 
+def test_a_ranking_past_the_manifest_s_limit_keeps_its_best_and_the_default(store):
+    solutions = [
+        Solution(is_default=t == 40, time_us=t, speedup=1, params={"a": "a" * 50_000}) for t in range(41)
+    ]
+    with stage(store, Manifest(name="f", key=make_key()), b"", Kernel()) as staged:
+        staged.publish(Ranking(source="measured", solutions=solutions), Kernel())
+    times = [solution.time_us for solution in store.lookup(make_key()).ranking.solutions]
+    assert times == [*range(15), 40]
+
+
 def test_a_moved_store_serves(store, tmp_path):
     publish(store, stamp=7)
     assert stamp_of(Store(shutil.move(store.root, tmp_path / "moved é")).lookup(make_key())) == 7

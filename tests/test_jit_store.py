@@ -93,6 +93,13 @@ def test_the_nearest_shape_is_transferred():
     assert "signature" in explained.miss and f.stats().compiles == 1
 
 
+def test_a_win_of_the_default_is_transferred_to_close_shapes_only():
+    publish(density, points(100), default=True)
+    f = autotune.jit(density, mode="strict")
+    run(f, Y, generated=False), run(f, X)
+    assert (f.explain(Y).source, f.explain(X).source) == ("transferred", "modeled")
+
+
 def test_other_hardware_is_transferred():
     publish(density, X, cores=999)
     f = autotune.jit(density, mode="async")

@@ -140,10 +140,12 @@ class Request:
         return generation.manifest.key.digest == self.compiler.digest
 
     def _transfer(self, generation: Generation) -> Plan | None:
-        differences = "; ".join(generation.manifest.key.differences(self.key()))
-        plan = self._plan(generation, "transferred", f"taken from the nearest result ({differences})")
-        # That XLA won at another size says little about this one.
-        return plan if plan and (plan.has_kernels or plan.stored) else None
+        where = "other hardware or limits" if self._same_program(generation) else "another shape"
+        plan = self._plan(generation, "transferred", f"the nearest result was measured for {where}")
+        # That XLA won says little about a shape of quite another size.
+        pairs = zip(generation.manifest.key.extents, self.compiler.extents, strict=False)
+        close = all(max(pair) <= 2 * min(pair) for pair in pairs)
+        return plan if plan and (plan.has_kernels or close) else None
 
     def _plan(self, generation: Generation, source: Source, reason: str) -> Plan | None:
         try:

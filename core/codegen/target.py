@@ -39,8 +39,8 @@ class Target:
     def registers(self) -> int:
         return 16 if self.is_x86 and not self.has_avx512 else 32
 
-    def object_code(self, ir: str) -> bytes:
-        return _machine(self).emit_object(self._parse(ir))
+    def object_code(self, ir: str, optimise: bool = True) -> bytes:
+        return _machine(self, optimise).emit_object(self._parse(ir))
 
     def assembly(self, ir: str) -> str:
         return _machine(self).emit_assembly(self._parse(ir))
@@ -56,7 +56,7 @@ class Target:
 
 
 @functools.cache
-def _machine(target: Target) -> llvm.TargetMachine:
+def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     # A virtual machine can mask features under the same CPU name, so the absent ones are named too.
@@ -64,7 +64,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
     features = ",".join("-" + name for name in sorted(known - target.features))
     features += "".join(",+" + name for name in sorted(target.features))
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features.lstrip(","), opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=features.lstrip(","), opt=2 * optimise, reloc="pic", codemodel="small"
     )
 
 

@@ -17,6 +17,7 @@ from autotune.core.ir.expr import BINDERS, Expr, axis, canonical_axes
 
 SHORT = 8  # An axis this short is unrolled.
 _KEEP_FROM = 6  # Repeated operations per element that make scratch worth its store and load.
+_LEAST_WASTE = 1 << 12  # In all; a phase costs more than this.
 _KEPT_BYTES = 1 << 19
 _MOST_PLACES = 32
 _MOST_SINKS = 16
@@ -79,14 +80,16 @@ def domain(stage: Stage) -> dict[Expr, Expr]:
     return dict(zip(own, canonical_axes([a.extent for a in own]), strict=True))
 
 
-def cut(stages: dict[int, Stage], stored: set[int], fusion: Fusion) -> list[Draft]:
-    """The phases that compute `stored`, in an order to run them in. `stages` is in topological order."""
-    drafts = _Cutter(stages, fusion).run(stored)
+def cut(stages: dict[int, Stage], stored: set[int], fusion: Fusion) -> tuple[list[Draft], bool]:
+    """The phases that compute `stored`, in an order to run them in, and whether any stage was wanted
+    often enough for `tolerance` and `keep` to matter. `stages` is in topological order."""
+    cutter = _Cutter(stages, fusion)
+    drafts = cutter.run(stored)
     ordered: list[Draft] = []
     while drafts:
         ordered.append(next(draft for draft in reversed(drafts) if draft.after.issubset(ordered)))
         drafts.remove(ordered[-1])
-    return ordered
+    return ordered, cutter.most_waste >= _KEEP_FROM
 
 
 def _evaluations(places: set[Place], shape: tuple[int, ...]) -> int:
@@ -108,6 +111,7 @@ class _Cutter:
         self.stages, self.fusion = stages, fusion
         self.uses: dict[int, dict[Draft, set[Place]]] = defaultdict(lambda: defaultdict(set))
         self.drafts: list[Draft] = []
+        self.most_waste = 0.0
         self.cone: dict[int, int] = {}  # A bit for each stage that is evaluated again along with this one.
         self.depth: dict[int, int] = {}  # Folds on the longest path here; those of one depth share a loop.
         for k, stage in stages.items():
@@ -138,7 +142,9 @@ class _Cutter:
         if evaluations <= size:
             return 0
         work = sum(stage.work for s, stage in self.stages.items() if self.cone[k] >> s & 1)
-        return (evaluations / size - 1) * work / size
+        waste = (evaluations / size - 1) * work / size
+        self.most_waste = max(self.most_waste, waste * (waste * size > _LEAST_WASTE))
+        return waste
 
     def rows(self, k: int, places: set[Place], dims: tuple[int, ...]) -> set[Place]:
         shape = self.stages[k].type.shape
@@ -182,7 +188,7 @@ class _Cutter:
                     if not draft.admits(outer) or (not outer and forms.volume(draft.axes) > SHORT):
                         return True
         repeated = self.waste(k, sum(self.needed(k, places) for places in uses.values()))
-        return repeated > self.fusion.tolerance and repeated * stage.type.size > 1 << 12
+        return repeated > self.fusion.tolerance and repeated * stage.type.size > _LEAST_WASTE
 
     def store(self, k: int) -> None:
         stage, uses = self.stages[k], self.uses[k]

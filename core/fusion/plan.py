@@ -38,12 +38,19 @@ class Planner:
     def plan(self, fusion: Fusion) -> Plan:
         if fusion not in self._by_fusion:
             stages, partials = split_reductions(self.group.stages, fusion)
-            drafts = cut(stages, partials | set(self.group.results), fusion)
-            cuts = tuple((tuple((k, stages[k]) for k in d.stored), tuple(d.kept.items())) for d in drafts)
-            if cuts not in self._by_cuts:
-                self._by_cuts[cuts] = self._assemble(stages, drafts)
-            self._by_fusion[fusion] = self._by_cuts[cuts]
+            split = tuple(stages[k] for k in sorted(partials))
+            settled = self._by_cuts.get(split) or self._by_cuts.get((split, fusion.tolerance, fusion.keep))
+            self._by_fusion[fusion] = settled or self._cut(stages, partials, fusion, split)
         return self._by_fusion[fusion]
+
+    def _cut(self, stages: dict[int, Stage], partials: set[int], fusion: Fusion, split: object) -> Plan:
+        drafts, delicate = cut(stages, partials | set(self.group.results), fusion)
+        cuts = (split, tuple((tuple(draft.stored), tuple(draft.kept.items())) for draft in drafts))
+        plan = self._by_cuts.get(cuts) or self._assemble(stages, drafts)
+        self._by_cuts[cuts] = self._by_cuts[(split, fusion.tolerance, fusion.keep) if delicate else split] = (
+            plan
+        )
+        return plan
 
     def _assemble(self, stages: dict[int, Stage], drafts: list[Draft]) -> Plan:
         group, workspace = self.group, 0

@@ -11,7 +11,7 @@ from autotune.core.ir import index as ix
 from autotune.core.ir.expr import Expr, node
 from autotune.core.ir.types import ArrayType
 
-_FEW_RESULTS = 16  # For each slice.
+_LEAST_WORK = 1 << 12
 _ROWS_PER_SLICE = 2048  # Sums held in memory add one row after another, so slices keep their error small.
 
 
@@ -19,8 +19,10 @@ def split_reductions(stages: Sequence[Stage], fusion: Fusion) -> tuple[dict[int,
     """The stages by number, in topological order, and the numbers of the new ones, which must be stored."""
     result: dict[int, Stage] = {}
     added: set[int] = set()
+    heaviest: list[float] = []  # The most work in any one stage up to each.
     for k, stage in enumerate(stages):
-        if slices := _slices(stage, fusion):
+        heaviest.append(max([stage.work, *(heaviest[source] for source in stage.reads)]))
+        if heaviest[k] >= _LEAST_WORK and (slices := _slices(stage, fusion)):
             assert stage.expr
             halves = _ordered if stage.expr.fold in forms.ORDERED_FOLDS else _plain
             first = len(stages) + len(added)
@@ -36,13 +38,16 @@ def _slices(stage: Stage, fusion: Fusion) -> int:
     if not fusion.split or expr is None or expr.op != "reduce" or forms.volume(expr.free) != results:
         return 0
     longest = max(a.extent for a in expr.axes)
-    if longest <= 2 * SHORT or stage.fan_in * results < 1 << 12:
+    if longest <= SHORT:
         return 0
-    order = [a for a in domain(Stage(ArrayType(stage.type.dtype, (1, *stage.type.shape)), expr, 1))]
+    order = list(domain(Stage(ArrayType(stage.type.dtype, (1, *stage.type.shape)), expr, 1)))
     leading = order[-1] not in expr.axes and expr.fold not in forms.ORDERED_FOLDS
-    if results >= _FEW_RESULTS * fusion.slices and not (leading and fusion.split == 2):
+    if results >= fusion.slices and not (fusion.split == 2 and (leading or results < 4 * fusion.slices)):
         return 0
-    wanted = max(min(fusion.slices, max(2, stage.fan_in // 32)), stage.fan_in // _ROWS_PER_SLICE * leading)
+    wanted = max(
+        min(fusion.slices, max(2, stage.fan_in // (32 if leading else 1))),
+        stage.fan_in // _ROWS_PER_SLICE * leading,
+    )
     return min(wanted, longest // 2, max(fusion.slices, (1 << 20) // results))
 
 

@@ -63,7 +63,7 @@ def load_launcher(stored: Mapping[str, bytes]) -> bytes:
     """Register the FFI handler, once, and return its object code."""
     with lock:
         if LAUNCHER not in _objects:
-            code = stored.get(LAUNCHER) or host().object_code(launcher.launcher(host()))
+            code = stored.get(LAUNCHER) or host().object_code(launcher.launcher(host()), optimise=False)
             address = link(code, launcher.SYMBOL, {launcher.TABLE: ctypes.addressof(_table())})
             handler = jax.ffi.pycapsule(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address))
             jax.ffi.register_ffi_target(TARGET, handler, platform="cpu")

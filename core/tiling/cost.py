@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autotune.core.codegen.target import Target
-from autotune.core.fusion.group import Group
+from autotune.core.fusion.group import Group, Stage
 from autotune.core.fusion.phase import Phase
 from autotune.core.fusion.plan import aligned
 from autotune.core.ir import forms
@@ -25,6 +25,8 @@ from autotune.core.tiling.schedule import NEAR, Loops, enter, home, schedule
 from autotune.core.tiling.tiling import Nest
 
 _DIVIDED = ("divide", "sqrt")  # Their cost is mostly waiting for one unit, which other work can overlap.
+_CALLED = {"sine", "cosine", "tan", "atan2", "power", "cbrt"}  # XLA calls a scalar library for these.
+_STREAMS = 4  # Rows that a core reads and writes side by side at full speed.
 
 
 def native_lanes(phase: Phase, target: Target) -> int:
@@ -33,6 +35,22 @@ def native_lanes(phase: Phase, target: Target) -> int:
     data = [e for e in nodes if e.op not in INDICES and e.op != "const" and e.dtype.bits > 1 and e.free]
     sizes = Counter(e.dtype.computed.size for e in data) or Counter([4])
     return target.vector_bytes // max(sizes, key=lambda size: (sizes[size] * size, size))
+
+
+def least_cycles(phase: Phase, native: int) -> float:
+    """What no loop order can beat on one core: each value computed once, each buffer moved once."""
+    nodes = postorder([sink.value for sink in phase.sinks])
+    operations = sum(OPERATIONS[e.op].cost * forms.volume(e.free) for e in nodes if e.op in OPERATIONS)
+    touched = {e.attr: min(e.attr.size, forms.volume(e.free)) for e in nodes if e.op == "load"}
+    touched |= {sink.buffer: sink.buffer.size * 3 // 2 for sink in phase.sinks}
+    moved = sum(count * buffer.dtype.size for buffer, count in touched.items())
+    return _overlapped(
+        operations / native / machine.OPERATIONS_PER_CYCLE, moved / machine.bandwidth(moved / 1.25)
+    )
+
+
+def _overlapped(arithmetic: float, memory: float) -> float:
+    return max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
 
 
 class Place(NamedTuple):
@@ -235,25 +253,29 @@ class Profile:
             for size, free, wide in self.tables
         )
         slow = 1 + 0.1 * (scratch > 2 * machine.L1) + 0.5 * (scratch > machine.L2)
-        return Estimate((max(arithmetic, memory) + 0.3 * min(arithmetic, memory)) * slow, scratch, code)
+        return Estimate(_overlapped(arithmetic, memory) * slow, scratch, code)
 
     def _traffic(self, step: Callable[[Expr, Expr | None], int], cuts: dict[Expr, int]) -> float:
         """Cycles for moving data that is not in the first-level cache."""
         footprint = sum(b.size * b.dtype.size for b in {buffer for buffer, _, _ in self.streams})
         passes: dict[tuple[Buffer, Loops], float] = {}
+        rows: dict[Buffer, float] = {}
         for buffer, place, strides in self.streams:
             walk = [
                 Walk(stride, -(-a.extent // cuts.get(a, 1)), cuts.get(a, 1), step(a, place.lane))
                 for a, stride in zip(place.loops, strides, strict=True)
                 if a
             ]
+            apart = [w.step for w in walk[:-1] if abs(w.stride or 0) * buffer.dtype.size >= 1024]
+            rows[buffer] = max(rows.get(buffer, 0), math.prod(apart) * (1 if buffer.space == "in" else 2))
             outermost = tuple(a for a in place.loops if a in cuts)[
                 :1
             ]  # Loops inside it find the data cached.
             passes[buffer, outermost] = max(
                 passes.get((buffer, outermost), 0), _moving(buffer, walk, footprint)
             )
-        return sum(passes.values())
+        crowd = 1 + 0.06 * max(0, sum(rows.values()) - _STREAMS) * (footprint > machine.L2)
+        return sum(passes.values()) * min(crowd, 2.5)
 
 
 class Walk(NamedTuple):
@@ -314,19 +336,34 @@ def default_us(group: Group, cores: int, native: int) -> float:
     """XLA's time for a group. It fuses elementwise work, but mostly not into or across reductions."""
     stages = group.stages
     moved = sum(array.nbytes for array in (*group.inputs, *group.outputs))
-    cycles = 0.0
+    cycles, launches = 0.0, len(group.outputs)
     for stage in stages:
-        folds = any(expr.op in BINDERS for expr in stage.nodes)
-        large = [stages[k] for k in stage.reads if stages[k].type.size > stage.type.size]
-        if folds and len(stage.reads) == 2:  # Its library does products well.
-            cycles += stage.work / native / 2
+        kinds = {expr.op for expr in stage.nodes}
+        sources = [stages[k] for k in stage.reads]
+        if kinds.isdisjoint(BINDERS):
+            scalar = (
+                20 * bool(kinds & _CALLED) + bool(kinds & {"nonneg", "mod", "clamp"}) + 0.5 * _turns(stage)
+            )
+            cycles += stage.work / native + scalar * stage.type.size * bool(stage.reads)
+            continue
+        launches += 1
+        moved += sum(s.type.nbytes * (1 + bool(s.expr)) for s in sources if s.type.size >= stage.type.size)
+        windowed = any(
+            index.op == "affine" and index.args for e in stage.nodes if e.op == "ref" for index in e.args
+        )
+        if len(sources) == 2 and not windowed:  # Its library multiplies matrices well.
+            cycles += stage.work / native / 3
             moved += 2 * stage.type.nbytes
-        elif folds:
-            cycles += stage.work / 4
-            moved += sum(source.type.nbytes * (2 if source.expr else 1) for source in large)
         else:
-            guarded = any(expr.op in ("nonneg", "mod", "clamp") for expr in stage.nodes)
-            cycles += stage.work / native + stage.type.size * 0.5 * guarded
-    cycles += moved / machine.bandwidth(moved)
-    serial = cycles / machine.CYCLES_PER_US + 0.5
-    return min(serial, serial / cores + launch_us(cores) + 10)
+            by_element = windowed or stage.fan_in < 2 * native or "convert" in kinds
+            cycles += stage.work / (1 if by_element else native / 2)
+    serial = (cycles + moved / machine.bandwidth(moved)) / machine.CYCLES_PER_US + 0.7 * launches
+    return min(serial, serial / cores + 10 + 2 * launches * launch_us(cores))
+
+
+def _turns(stage: Stage) -> bool:
+    """Whether a stage is a view that reads its operand across the rows."""
+    expr = stage.expr
+    return bool(
+        expr and expr.op == "ref" and stage.at and stage.at[-1] in expr.args[:-1] and expr.args[-1].free
+    )

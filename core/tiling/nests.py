@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from autotune.core.codegen.target import Target
 from autotune.core.fusion.phase import Phase
 from autotune.core.ir.expr import BINDERS, Expr, postorder
 from autotune.core.tiling import machine
-from autotune.core.tiling.cost import Estimate, Profile, native_lanes, parallel_us
+from autotune.core.tiling.cost import Estimate, Profile, least_cycles, native_lanes, parallel_us
 from autotune.core.tiling.schedule import is_legal
 from autotune.core.tiling.tiling import Nest
 
@@ -22,6 +22,7 @@ _MOST_CODE = 5000  # Vector instructions in a loop nest that is wider or more un
 _TILES_PER_CORE = (1, 4, 16, 64)
 
 Parts = tuple[int, ...]
+Shape = tuple[tuple[int, ...], int]  # A loop order, and the axis in lanes.
 
 
 class Option(NamedTuple):
@@ -48,7 +49,7 @@ class PhaseSpace:
         return parallel_us(cycles, math.prod(option.parts), cores)
 
     @functools.cached_property
-    def shapes(self) -> list[tuple[tuple[int, ...], int]]:
+    def shapes(self) -> list[Shape]:
         """The legal pairs of loop order and axis in lanes."""
         natural = tuple(range(self.rank))
         orders = list(itertools.permutations(natural)) if self.rank <= 3 else [natural]
@@ -158,43 +159,60 @@ class PhaseSpace:
         counts = [1, *(cores * each for each in _TILES_PER_CORE)]
         return list(dict.fromkeys(self.cut(nest, tiles, inner) for inner in inners for tiles in counts))
 
-    def variants(self, order: tuple[int, ...], lanes: int) -> Iterator[Nest]:
+    def _unrollable(self, shape: Shape) -> list[int]:
+        profile, (order, lanes) = self.profile(*shape), shape
+        return [k for k in order if k != lanes and profile.gains_by_unrolling(self.phase.axes[k])]
+
+    def variants(self, shape: Shape) -> Iterator[Nest]:
         """Widths and register tiles. Unrolling pays only where steps share something."""
-        profile, ones = self.profile(order, lanes), (1,) * self.rank
-        useful = [k for k in order if k != lanes and profile.gains_by_unrolling(self.phase.axes[k])]
+        useful, ones = self._unrollable(shape)[-3:], (1,) * self.rank
         unrolls = [ones, *(_put(ones, k, u) for k in useful for u in UNROLLS[1:])]
         unrolls += [
             _put(_put(ones, j, u), k, u) for j, k in itertools.combinations(useful, 2) for u in (2, 4)
         ]
         for width, unroll in itertools.product(WIDTHS, unrolls):
             if width * math.prod(unroll) <= 32:
-                yield Nest(order, lanes, width, unroll)
+                yield Nest(*shape, width, unroll)
+
+    def _sorted(self, nests: Iterable[Nest], cores: int) -> list[Option]:
+        found = dict.fromkeys(self.cut(nest, 8 * cores if cores > 1 else 1) for nest in nests)
+        return sorted(filter(self.admits, found), key=lambda option: self.predict(option, cores))
+
+    def _promise(self, shape: Shape, cores: int) -> float:
+        """Microseconds for the best of a few nests of one shape."""
+        ones = (1,) * self.rank
+        tried = [Nest(*shape, 4, ones), Nest(*shape, 1, ones)]
+        tried += [Nest(*shape, 2, _put(ones, k, 8)) for k in self._unrollable(shape)[-1:]]
+        return min((self.predict(option, cores) for option in self._sorted(tried, cores)), default=math.inf)
 
     def ranked(self, cores: int, shapes: int) -> list[Option]:
         """An option for each nest of the `shapes` most promising loop orders, best first."""
+        chosen = sorted(self.shapes, key=lambda shape: self._promise(shape, cores))[:shapes]
+        return self._sorted((nest for shape in chosen for nest in self.variants(shape)), cores)
 
-        def options(nests: Sequence[Nest]) -> list[Option]:
-            found = dict.fromkeys(self.cut(nest, 8 * cores if cores > 1 else 1) for nest in nests)
-            return sorted(filter(self.admits, found), key=lambda option: self.predict(option, cores))
+    def _best(self, cores: int) -> Option | None:
+        """The model's pick. Loop orders are tried only until one comes near to what is possible."""
+        enough, promises = 1.7 * self.least_us(cores) + 0.5, {}
+        for shape in self.shapes:
+            promises[shape] = self._promise(shape, cores)
+            if promises[shape] <= enough:
+                break
+        chosen = [
+            s
+            for s in sorted(promises, key=promises.__getitem__)[:2]
+            if promises[s] <= 1.5 * min(promises.values())
+        ]
+        if min(promises.values()) < 0.5:
+            return self.retiled(Nest(*chosen[0], 1, (1,) * self.rank), cores)
+        options = self._sorted((nest for shape in chosen for nest in self.variants(shape)), cores)
+        return self.retiled(options[0].nest, cores) if options else None
 
-        def promise(shape: tuple[tuple[int, ...], int]) -> float:
-            profile = self.profile(*shape)
-            unrolled = [
-                k for k in shape[0] if k != shape[1] and profile.gains_by_unrolling(self.phase.axes[k])
-            ]
-            tried = [Nest(*shape, 4, (1,) * self.rank), Nest(*shape, 1, (1,) * self.rank)]
-            tried += [Nest(*shape, 2, _put((1,) * self.rank, k, 8)) for k in unrolled[-1:]]
-            return min((self.predict(option, cores) for option in options(tried)), default=math.inf)
-
-        chosen = sorted(self.shapes, key=promise)[:shapes] if len(self.shapes) > shapes else self.shapes
-        return options([nest for shape in chosen for nest in self.variants(*shape)])
+    def least_us(self, cores: int) -> float:
+        return least_cycles(self.phase, self.native) / cores / machine.CYCLES_PER_US
 
     def retiled(self, nest: Nest, cores: int) -> Option | None:
         admitted = filter(self.admits, self.cuts(nest, cores))
         return min(admitted, key=lambda option: self.predict(option, cores), default=None)
-
-    def _best(self, cores: int) -> Option | None:
-        return next((self.retiled(option.nest, cores) for option in self.ranked(cores, 2)), None)
 
     def neighbours(self, option: Option, cores: int) -> list[Option]:
         nest, parts = option

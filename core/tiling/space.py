@@ -79,12 +79,18 @@ class Space:
         options = [space.retiled(nest, cores) for space, nest in zip(spaces, tiling.nests, strict=True)]
         return self._tiling(tiling.fusion, [o for o in options if o], cores) if all(options) else None
 
-    def _bases(self, slices: Sequence[int]) -> list[Tiling]:
-        """The model's choice for each plan, best first."""
-        found = []
-        for fusion in self._fusions(slices):
-            base = next(filter(None, (self._modeled(fusion, cores) for cores in self._core_counts)), None)
-            if base:
+    def _bases(self, slices: Sequence[int], margin: float) -> list[Tiling]:
+        """The model's choice for each plan that may come within `margin` times the best, best first."""
+        most, found = self.limits.max_cores, []
+        least = {
+            f: sum(phase.least_us(most) for phase in self.phases(f, most)) for f in self._fusions(slices)
+        }
+        for fusion in sorted(least, key=least.__getitem__):
+            if found and least[fusion] + 1 > margin * min(map(self.predict, found)):
+                break
+            if base := next(
+                filter(None, (self._modeled(fusion, cores) for cores in self._core_counts)), None
+            ):
                 short = self.predict(base) < 100  # Only then can fewer cores be faster.
                 fewer = (self._with_cores(base, cores) for cores in self._core_counts[1:] * short)
                 found.append(min([base, *filter(None, fewer)], key=self.predict))
@@ -93,7 +99,7 @@ class Space:
     @functools.cached_property
     def best(self) -> Tiling | None:
         """The model's first pick, or None if nothing fits the limits."""
-        return next(iter(self._bases([4 * self.limits.max_cores])), None)
+        return next(iter(self._bases([4 * self.limits.max_cores], 0.8)), None)
 
     def ranked(self) -> list[Tiling]:
         """A broad pool: each promising plan, varied one phase at a time."""
@@ -102,7 +108,7 @@ class Space:
     @functools.cached_property
     def _ranked(self) -> list[Tiling]:
         cores = self.limits.max_cores
-        bases = self._bases([4 * cores, max(2, cores), 16 * cores])
+        bases = self._bases([4 * cores, max(2, cores), 16 * cores], 3)
         pool = list(bases)
         for base in (base for base in bases if self.predict(base) <= 4 * self.predict(bases[0])):
             for k in self._costliest(base):

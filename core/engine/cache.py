@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 import threading
@@ -11,6 +12,11 @@ from typing import Protocol
 from autotune.manifests.settings import config
 
 tick = itertools.count(1).__next__
+
+# Freed executables leave holes all over glibc's heaps, whose pages it keeps until it is asked for them.
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_TRIM_EVERY = 32
+_evictions = itertools.count(1)
 
 
 class Cached(Protocol):
@@ -38,6 +44,8 @@ def admit(entry: Cached, max_entries: int, max_bytes: int) -> None:
             total -= oldest.nbytes
             _entries.discard(oldest)
             oldest.evict()
+            if _trim and next(_evictions) % _TRIM_EVERY == 0:
+                _trim(0)
 
 
 def discard(entry: Cached) -> None:

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from autotune.core.runtime.program import Program
-from autotune.runner.final import SPAN_US
 from autotune.runner.race import race
 from autotune.runner.timer import Timer
 
@@ -34,7 +33,7 @@ TURNS = {"idle": 110, "busy": 110, "faster": 100}
 
 def timer(turns, x):
     program = Program.export(lambda x: jax.lax.fori_loop(0, turns, lambda _, x: jnp.tanh(1.5 * x), x), x)
-    return Timer.compile(program, [x], SPAN_US)
+    return Timer.compile(program, [x])
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, Protocol
@@ -11,13 +12,14 @@ from pydantic import JsonValue
 
 from autotune.core.tiling.search import C, Search, Space
 from autotune.runner.log import Log
-from autotune.runner.race import Sampler, Standing, duel, race
+from autotune.runner.race import SLOW_US, Sampler, Standing, duel, race
 from autotune.runner.records import Trial
 
 COMPILE_SECONDS = 30.0
 CHECK_SECONDS = 120.0
 
 _CLEARLY = 0.8
+_FAR_AHEAD = 0.4
 
 
 class Runnable(Protocol):
@@ -64,14 +66,18 @@ class Contest(Generic[C]):
         self._random = np.random.default_rng(seed)
         self._built: dict[C, Runnable] = {}
         self._holder: C | None = None
+        self._retried: set[C] = set()
+        self._steps = 0
 
         history = [trial for trial in log.history if trial.scope == subject.scope]
         known = next((trial.time_us for trial in history if trial.config is None and trial.time_us), None)
-        self.default_us = known or min(default() for _ in range(3))
+        self.default_us = known or default()
+        if known is None and self.default_us < SLOW_US:
+            self.default_us = min(self.default_us, default(), default())
         self.run_seconds = run_limit(self.default_us)
         if known is None:
             trial = Trial(scope=subject.scope, config=None, description=subject.describe(None))
-            log.record(timed(trial, self.default_us, Standing(1, 0, 3, self.default_us)))
+            log.record(timed(trial, self.default_us, Standing(1, 0, 1, self.default_us)))
         for trial in history:
             if trial.config is not None and (candidate := subject.decode(trial.config)) is not None:
                 self.search.tell(candidate, trial.time_us)
@@ -83,8 +89,10 @@ class Contest(Generic[C]):
     def step(self) -> bool:
         """Measure one more candidate. False once the space is exhausted."""
         start = time.monotonic()
-        if (candidate := self.search.ask()) is None:
+        candidate = self._second_chance() if self._steps % 8 == 7 else None
+        if candidate is None and (candidate := self.search.ask()) is None:
             return False
+        self._steps += 1
         incumbent, incumbent_us = self._incumbent()
         began, time_us = time.monotonic(), None
         if (runnable := self._enter(candidate)) is not None:
@@ -99,14 +107,46 @@ class Contest(Generic[C]):
         self.spent += time.monotonic() - start
         return True
 
-    def playoff(self, count: int, seconds: float) -> list[tuple[C, Standing]]:
-        """Check the best `count` thoroughly and race them against the default; the fastest comes first."""
-        entered = self._entered(self.search.best(count), thorough=True)
-        if not entered:
-            return []
-        rivals = [(self._trial(candidate), runnable.sample) for candidate, runnable in entered.items()]
-        standings = watched_race(self._log, self._default, rivals, self.run_seconds, seconds, self._random)
-        return sorted(zip(entered, standings[1:], strict=True), key=lambda entry: entry[1].ratio)
+    def playoff(self, count: int, seconds: float, also: C | None = None) -> list[tuple[C, float]]:
+        """Check the best `count` again and race them. Gives their times over the default's, best first."""
+        finalists = self.search.best(count)
+        if (
+            also is not None
+            and also not in finalists
+            and math.isfinite(self.search.times.get(also, math.inf))
+        ):
+            finalists.append(also)
+        entered = self._entered(finalists, thorough=True)
+        samplers = [
+            self._log.watched(self._trial(candidate), self.run_seconds, runnable.sample)
+            for candidate, runnable in entered.items()
+        ]
+        # A default that is far behind would only use up the time.
+        close = self.best_us > _FAR_AHEAD * self.default_us
+        if entered and close:
+            samplers.insert(0, self._log.watched(None, 10 * self.run_seconds, self._default))
+        ratios = [1.0] * len(samplers)
+        if len(samplers) > 1:
+            ratios = [standing.ratio for standing in race(samplers, seconds, self._random, decisive=False)]
+            self._log.rest()
+        ratios = ratios[1:] if close else [ratio * self.best_us / self.default_us for ratio in ratios]
+        return sorted(zip(entered, ratios, strict=True), key=lambda entry: entry[1])
+
+    def _second_chance(self) -> C | None:
+        """A favourite of the model that did badly. One stall in its few samples would turn the search
+        away from all that are like it, so it is measured once more."""
+        times, best_us = self.search.times, self.best_us
+        predicted = {c: us for c in times if math.isfinite(times[c]) and (us := self.search.predicted(c)) > 0}
+        least = min(predicted.values(), default=0)
+        doubtful = [
+            c
+            for c, us in predicted.items()
+            if c not in self._retried and times[c] / best_us > 1.6 * us / least
+        ]
+        candidate = min(doubtful, key=predicted.__getitem__, default=None)
+        if candidate is not None:
+            self._retried.add(candidate)
+        return candidate
 
     def _incumbent(self) -> tuple[Sampler, float]:
         """What the next candidate is timed beside. Each change of it adds an error to the scale of times,
@@ -159,22 +199,6 @@ class Contest(Generic[C]):
 def run_limit(default_us: float) -> float:
     """The seconds after which one run of a candidate counts as hung."""
     return max(2.0, 20e-6 * default_us)
-
-
-def watched_race(
-    log: Log,
-    default: Sampler,
-    rivals: Sequence[tuple[Trial, Sampler]],
-    run_seconds: float,
-    seconds: float,
-    random: np.random.Generator,
-) -> list[Standing]:
-    """A race in which the proxy always knows whose turn it is, in case that one crashes."""
-    samplers = [log.watched(None, 10 * run_seconds, default)]
-    samplers += [log.watched(trial, run_seconds, sampler) for trial, sampler in rivals]
-    standings = race(samplers, seconds, random)
-    log.rest()
-    return standings
 
 
 def timed(trial: Trial, time_us: float, standing: Standing) -> Trial:

@@ -9,15 +9,12 @@ import numpy as np
 from pydantic import JsonValue
 
 from autotune.core.runtime.program import Program
-from autotune.runner.contest import CHECK_SECONDS, COMPILE_SECONDS, run_limit, timed, watched_race
+from autotune.runner.contest import CHECK_SECONDS, COMPILE_SECONDS, run_limit, timed
 from autotune.runner.inputs import Arrays
 from autotune.runner.log import Log
-from autotune.runner.race import protect
+from autotune.runner.race import protect, race
 from autotune.runner.records import PROGRAM, Ranked, Trial
 from autotune.runner.timer import Timer
-
-SPAN_US = 2500
-"""A sample's length in the final: enough calls for the caches to be the candidate's own."""
 
 
 class Entry(NamedTuple):
@@ -47,7 +44,7 @@ class Final:
             if trial.id in self._log.dropped:
                 continue
             with self._log.trying(trial, self._compile_limit, "being compiled"):
-                timer = Timer.compile(entry.program(), self._default.inputs, SPAN_US)
+                timer = Timer.compile(entry.program(), self._default.inputs)
                 self._log.announce(trial, self._run_limit, "running")
                 outputs = timer.outputs()
                 self._log.announce(trial, CHECK_SECONDS + self._run_limit, "being checked")
@@ -55,12 +52,13 @@ class Final:
                 self._rivals.append((trial, timer))
 
     def rank(self, topn: int, seconds: float, seed: int) -> list[Ranked]:
-        rivals = [(trial, timer.sample) for trial, timer in self._rivals]
-        seconds = seconds if rivals else min(seconds, 0.1)
-        random = np.random.default_rng(seed)
-        standings = watched_race(self._log, self._default.sample, rivals, self._run_limit, seconds, random)
+        trials = [self._trial, *(trial for trial, _ in self._rivals)]
+        samplers = [self._log.watched(None, 10 * self._run_limit, self._default.sample)]
+        samplers += [self._log.watched(trial, self._run_limit, timer.sample) for trial, timer in self._rivals]
+        standings = race(samplers, seconds if self._rivals else 0, np.random.default_rng(seed))
+        self._log.rest()
         ranked = []
-        for trial, standing in zip([self._trial, *(trial for trial, _ in rivals)], standings, strict=True):
+        for trial, standing in zip(trials, standings, strict=True):
             time_us = standing.ratio * standings[0].time_us
             self._log.record(timed(trial, time_us, standing))
             ranked.append(

@@ -18,7 +18,6 @@ from autotune.runner.check import Reference, coarsest
 from autotune.runner.contest import CHECK_SECONDS, Contest
 from autotune.runner.inputs import Arrays
 from autotune.runner.log import Log
-from autotune.runner.race import Standing
 from autotune.runner.records import Trial
 from autotune.runner.timer import Timer
 
@@ -123,11 +122,11 @@ class GroupSearch:
             if not self._step(g, until):
                 del remaining[g]
 
-    def finalists(self, count: int, seconds: float) -> dict[int, list[tuple[Tiling, Standing]]]:
-        """Each leader's best tilings, fully checked and fastest first, with their times over XLA's."""
+    def finalists(self, count: int, seconds: float, model: Choice) -> dict[int, list[tuple[Tiling, float]]]:
+        """Each leader's best tilings and the model's, fully checked, with their times over XLA's."""
         total = sum(map(self._weight, self.contests))
         return {
-            g: contest.playoff(count, seconds * self._weight(g) / total)
+            g: contest.playoff(count, seconds * self._weight(g) / total, model[g])
             for g, contest in self.contests.items()
         }
 

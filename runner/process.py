@@ -28,10 +28,6 @@ _ENVIRONMENT = {
     "JAX_TRANSFER_GUARD": "allow",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "OPENBLAS_NUM_THREADS": "1",  # The surrogate's idle threads would spin through the next timing.
-    # glibc's allocator as a long-running program finds it, not handing memory back after one call in three.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_TOP_PAD_": str(64 << 20),
 }
 
 

@@ -13,15 +13,18 @@ from scipy import special
 Sampler = Callable[[], float]
 """Runs a candidate and returns one time, in microseconds."""
 
+SLOW_US = 30_000
+"""Past this, one run is a fair sample, and more are dear."""
+
 MARGIN = 1.02
 """A smaller lead than this is no lead, however steady: memory layout alone gives as much."""
 
-_RISK = 0.004
-_LOOKS = (16, 32, 64, 128, 256)
-_FEWEST_ROUNDS = 6
+_RISK = 0.006
+_LOOKS = (6, 9, 14, 20, 30, 45, 68, 100, 150, 225)
+_OVERTIME_ROUNDS = 20
+_PROMISING = 0.95
 _HOPELESS = (2.0, 1.25, 1.12, 1.06, 1.03, 1.0, 1.0)
 _OBVIOUS = 0.6
-_SLOW_US = 50_000
 
 
 class Standing(NamedTuple):
@@ -37,7 +40,7 @@ class Standing(NamedTuple):
 def duel(challenger: Sampler, incumbent: Sampler) -> Standing:
     """A quick comparison, which gives a loser fewer samples the further behind it is."""
     standing = _heat(challenger, incumbent)
-    if standing.ratio < 1 and standing.time_us / standing.ratio < _SLOW_US:
+    if standing.ratio < 1 and standing.time_us / standing.ratio < SLOW_US:
         # Of many near-equals some win by luck; fresh samples keep that luck out of the record.
         again = _heat(challenger, incumbent)
         return again._replace(samples=standing.samples + again.samples)
@@ -48,30 +51,34 @@ def race(
     samplers: Sequence[Sampler],
     seconds: float,
     random: np.random.Generator,
+    decisive: bool = True,
     clock: Callable[[], float] = time.monotonic,
 ) -> list[Standing]:
     """Run all in shuffled rounds and say which beat the first beyond the noise.
 
-    It lasts a third of `seconds` if every verdict is plain by then, and about `seconds` if not.
+    It lasts a third of `seconds` if every verdict is plain by then, and about `seconds` if not. A
+    `decisive` race goes into overtime while the leader's lead looks real but is not yet proven.
     """
     start = clock()
     rounds: list[np.ndarray] = []
     # Each look at each rival is a chance of a false win, so they share the risk.
     risk = _RISK / len(_LOOKS) / max(1, len(samplers) - 1)
-    while True:
-        times = np.empty(len(samplers))
-        for index in random.permutation(len(samplers)):
-            times[index] = samplers[index]()
-        rounds.append(times)
-        spent = clock() - start
-        last = len(rounds) == _LOOKS[-1] or (spent > seconds and len(rounds) >= _FEWEST_ROUNDS)
-        if last or (len(rounds) in _LOOKS and spent > seconds / 3):
-            table = np.array(rounds).T
-            bounds = [_lead(column, table[0], risk) for column in table]
-            if last or all(low > MARGIN or high < MARGIN for low, high in bounds):
-                return [
-                    _standing(c, table[0], low > MARGIN) for c, (low, _) in zip(table, bounds, strict=True)
-                ]
+    for look in _LOOKS:
+        while len(rounds) < look:
+            rounds.append(np.empty(len(samplers)))
+            for index in random.permutation(len(samplers)):
+                rounds[-1][index] = samplers[index]()
+        table, spent = np.array(rounds).T, clock() - start
+        bounds = [_lead(column, table[0], risk) for column in table]
+        standings = [_standing(c, table[0], low > MARGIN) for c, (low, _) in zip(table, bounds, strict=True)]
+        plain = all(low > MARGIN or high < MARGIN for low, high in bounds)
+        leader = min(standings)
+        unproven = decisive and not leader.wins and leader.ratio < _PROMISING
+        if unproven and (look < _OVERTIME_ROUNDS or spent < 3 * seconds):
+            continue
+        if spent >= seconds * (0.3 if plain else 0.8):
+            break
+    return standings
 
 
 def protect(standings: Sequence[Standing], topn: int) -> list[int]:
@@ -95,7 +102,7 @@ def _heat(challenger: Sampler, incumbent: Sampler) -> Standing:
         # With so few samples the fastest are the surest: an interruption only ever adds time.
         fastest = 1 + count // 3
         ratio = sum(sorted(ours)[:fastest]) / sum(sorted(theirs)[:fastest])
-        if ratio > hopeless or (count >= 2 and ratio < _OBVIOUS):
+        if ratio > hopeless or (ratio < _OBVIOUS and (count >= 2 or min(theirs) > SLOW_US)):
             break
     return _standing(np.array(ours), np.array(theirs))._replace(ratio=ratio)
 

@@ -9,30 +9,30 @@ from collections.abc import Callable, Sequence
 import jax
 
 from autotune.core.runtime.program import Program
+from autotune.runner.race import SLOW_US
 
 PROFILER = "perf_counter"
 
 _MOST_CALLS = 31
-_CACHES_MATTER_US = 20_000
+_SPAN_US = 1500
 
 
 class Timer:
-    """A function and its inputs. A sample is the median of as many calls as fit in `span_us`."""
+    """A function and its inputs."""
 
     def __init__(
         self,
         function: Callable[..., Sequence[jax.Array]],
         inputs: Sequence[jax.Array],
         donated: Sequence[int] = (),
-        span_us: float = 400,
     ) -> None:
         self.function, self.inputs = function, inputs
-        self._donated, self._span_us = donated, span_us
+        self._donated = donated
 
     @classmethod
-    def compile(cls, program: Program, inputs: Sequence[jax.Array] = (), span_us: float = 400) -> Timer:
+    def compile(cls, program: Program, inputs: Sequence[jax.Array] = ()) -> Timer:
         jitted = jax.jit(program.call, donate_argnums=program.donated, keep_unused=True)
-        return cls(jitted.lower(*program.inputs).compile(), inputs, program.donated, span_us)
+        return cls(jitted.lower(*program.inputs).compile(), inputs, program.donated)
 
     def run(self, inputs: Sequence[jax.Array]) -> Sequence[jax.Array]:
         """The outputs for other inputs, which survive even if donated."""
@@ -42,12 +42,13 @@ class Timer:
         return self.run(self.inputs)
 
     def sample(self) -> float:
+        """One time in microseconds, taken once the caches and threads are no longer as a rival left them."""
+        if (first := self._call()) > SLOW_US:
+            return first
         times = [self._call()]
-        if times[0] < _CACHES_MATTER_US:
-            times = [self._call()]  # The first call found the caches and threads as a rival left them.
-        while sum(times) < self._span_us and len(times) < _MOST_CALLS:
+        while sum(times) < _SPAN_US and len(times) < _MOST_CALLS:
             times.append(self._call())
-        return statistics.median_low(times)
+        return statistics.median_low(times[(len(times) - 1) // 2 :])
 
     def _call(self) -> float:
         arguments = self._arguments(self.inputs)

@@ -17,11 +17,10 @@ from autotune.core.tiling.space import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.runner import inputs
 from autotune.runner.check import Reference, coarsest
-from autotune.runner.final import SPAN_US, Entry, Final
+from autotune.runner.final import Entry, Final
 from autotune.runner.groups import GroupSearch
 from autotune.runner.inputs import Arrays
 from autotune.runner.log import Log
-from autotune.runner.race import Standing
 from autotune.runner.records import Attempt, Job, Outcome
 from autotune.runner.timer import PROFILER, Timer
 
@@ -37,11 +36,11 @@ def tune(
     log.progress("preparing", 0)
     compiler, limits = Compiler(program), Limits(job.max_cores, job.max_workspace)
     search = GroupSearch(compiler, limits, log, job.seed)
-    budget = job.budget_s or min(25, 6.5 + 0.5 * len(set(search.leaders)))
+    budget = job.budget_s or min(25, 6 + len(set(search.leaders)))
 
     began = log.elapsed
     with log.during(Attempt(seconds=600, doing="compiling the default")):
-        default = Timer.compile(program, span_us=SPAN_US)
+        default = Timer.compile(program)
     compile_seconds = log.elapsed - began
     reference = find_reference(default, program, given, job, log)
     final = Final(default, [None] * len(compiler.groups), compile_seconds, log)
@@ -54,12 +53,12 @@ def tune(
             with log.during(attempt), contextlib.suppress(jax.errors.JaxRuntimeError):
                 search.capture(default.inputs)
         model = compiler.modeled(limits, 1)[0][0] or (None,) * len(compiler.groups)
-        until = log.elapsed + max(0.8 * budget - log.elapsed, 0.4 * budget - job.spent_s, 0)
+        until = log.elapsed + max(0.8 * budget - log.elapsed, 0.6 * budget - job.spent_s, 0)
         search.open([model, *_seeds(job, compiler, limits)], until)
         search.improve(0 if job.last_run else until)
 
         log.progress("racing", 0.8)
-        finalists = search.finalists(max(job.topn + 1, 5), 0.07 * budget)
+        finalists = search.finalists(max(job.topn + 1, 5), 0.07 * budget, model)
         # Where float64 sided with a kernel against XLA, the default's final outputs are off as well.
         reference.rtol = 4 * max((s.reference.xla_error for s in search.subjects.values()), default=0)
 
@@ -117,16 +116,16 @@ def find_reference(
 def _choices(
     compiler: Compiler,
     search: GroupSearch,
-    finalists: dict[int, list[tuple[Tiling, Standing]]],
+    finalists: dict[int, list[tuple[Tiling, float]]],
     model: Choice,
 ) -> Iterator[tuple[Choice, str]]:
     """Whole programs of checked tilings, the likeliest winners first."""
 
     def pick(place: int, under: float) -> dict[int, Tiling]:
-        ranked = {g: found for g, found in finalists.items() if found and found[0][1].ratio < under}
+        ranked = {g: found for g, found in finalists.items() if found and found[0][1] < under}
         return {g: found[min(place, len(found) - 1)][0] for g, found in ranked.items()}
 
-    passed = {
+    passed = {g: dict(found) for g, found in finalists.items()}
         g: set(contest.search.best(len(contest.search.times))) for g, contest in search.contests.items()
     }
     best = pick(0, 1)

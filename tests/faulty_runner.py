@@ -73,8 +73,8 @@ def tune(staged, job, arrays, log):
     games.search.suggest(names)
     while not job.last_run and games.step():
         log.progress("searching", 0.5)
-    [(winner, standing)] = games.playoff(1, seconds=0)
-    best = Ranked(is_default=False, time_us=standing.time_us, spread_us=0, speedup=1, config=winner)
+    [(winner, ratio)] = games.playoff(1, seconds=0)
+    best = Ranked(is_default=False, time_us=100 * ratio, spread_us=0, speedup=1, config=winner)
     return Outcome(solutions=[best]), {name: bytes(data) for name, data in arrays.items()}
 
 

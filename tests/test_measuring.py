@@ -88,7 +88,7 @@ def test_without_an_informative_output_the_default_stays():
 def test_seeds_are_tried_and_earlier_measurements_are_not_repeated():
     compiler = Compiler(Program.export(normalise, f32(64, 300)))
     ranked = compiler.space(0, keys.Limits(2, 1 << 24)).ranked()
-    known = Trial(scope="g0", config=ranked[0].to_json(), description="", time_us=1e9)
+    known = Trial(scope="g0", config=ranked[0].to_json(), description="", time_us=1.0)
     seeds = [[ranked[0].to_json()], [{"from": "another release"}], [ranked[-1].to_json()]]
     _, kernels, _ = tuned(normalise, f32(64, 300), seeds=seeds, history=[known], budget_s=2)
     configs = [trial.config for trial in kernels]

@@ -1,10 +1,15 @@
 import itertools
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from autotune.runner.contest import Contest
+from autotune.runner.log import Log
+from autotune.runner.protocol import Writer
 from autotune.runner.race import Standing, duel, protect, race
+from autotune.runner.records import Job
 
 
 class Machine:
@@ -25,7 +30,7 @@ class Machine:
         return sample
 
     def race(self, *times, seconds=1):
-        return race([self.sampler(time) for time in times], seconds, self.random, lambda: self.now)
+        return race([self.sampler(time) for time in times], seconds, self.random, clock=lambda: self.now)
 
 
 @pytest.mark.parametrize("noise", [(0.05, 0.05), (0.3, 0.3)], ids=["idle", "busy"])
@@ -46,6 +51,12 @@ def test_a_steady_lead_within_the_margin_is_no_win():
 def test_a_slow_program_gets_few_rounds_in_which_a_large_lead_still_counts():
     _, fast, same = Machine(0, 0.02, 0).race(2e3, 2e2, 2e3, seconds=0)
     assert (fast.samples, fast.wins, same.wins) == (6, True, False)
+
+
+def test_a_lead_that_noise_hides_at_first_gets_more_rounds():
+    rivals = [Machine(seed, 0.1).race(400, 280, seconds=0)[1] for seed in range(20)]
+    assert sum(rival.wins for rival in rivals) >= 18
+    assert 6 < max(rival.samples for rival in rivals) <= 20
 
 
 def test_rounds_are_shuffled():
@@ -79,3 +90,24 @@ def test_a_duel_sees_through_drift():
 def test_only_winners_rank_above_the_default(rivals, topn, expected):
     standings = [Standing(ratio, 0, 16, 1, wins) for ratio, wins in [(1, False), *rivals]]
     assert protect(standings, topn) == expected
+
+
+def test_a_contest_recovers_from_a_stall_in_its_best_candidate():
+    stalls = [20_000.0]
+
+    def build(size):
+        def sample():
+            return stalls.pop() if size == 1 and stalls else 100.0 * size
+
+        return SimpleNamespace(outputs=lambda again: (), sample=sample)
+
+    space = SimpleNamespace(ranked=lambda: range(1, 30), neighbours=lambda _: [], predict=float)
+    space.features = lambda size: {"size": size}
+    subject = SimpleNamespace(scope="g0", space=space, build=build, verify=len)
+    subject.code = subject.encode = subject.decode = subject.describe = str
+    job = Job(topn=1, budget_s=None, seed=0, max_cores=1, max_workspace=0)
+    contest = Contest(subject, lambda: 1000.0, Log(Writer(len, bytes(16)), job))
+    contest.search.suggest([1])
+    while contest.step():
+        pass
+    assert contest.best_us == pytest.approx(100)

@@ -91,6 +91,10 @@ class Search(Generic[C]):
         order = np.argsort(self._measured, kind="stable")[:count]
         return [self._pool[index] for index in order if np.isfinite(self._measured[index])]
 
+    def predicted(self, candidate: C) -> float:
+        """The modeled time of a candidate in the pool, or NaN."""
+        return float(self._predicted[self._index[candidate]])
+
     def _merit(self) -> np.ndarray:
         modeled = bool(np.isfinite(self._predicted).all())
         prior = self._predicted.min() / self._predicted if modeled else np.zeros(len(self._pool))

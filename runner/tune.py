@@ -126,8 +126,6 @@ def _choices(
         return {g: found[min(place, len(found) - 1)][0] for g, found in ranked.items()}
 
     passed = {g: dict(found) for g, found in finalists.items()}
-        g: set(contest.search.best(len(contest.search.times))) for g, contest in search.contests.items()
-    }
     best = pick(0, 1)
     # A group that is faster alone may be slower in its place: XLA would have fused it with a neighbour,
     # or updated a loop's state in place. The reverse happens too, so the final tries both ways.

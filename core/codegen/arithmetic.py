@@ -5,7 +5,7 @@ A 16-bit float lives in an f32 register, holding a value that the narrow type ca
 
 from __future__ import annotations
 
-from autotune.core.codegen.builder import Value
+from autotune.core.codegen.builder import Value, type_name
 from autotune.core.ir.types import DType
 
 F32, U16, U32 = DType.F32, DType.U16, DType.U32
@@ -94,6 +94,14 @@ def _sign_bit(x: Value) -> Value:
 
 def round_half(x: Value, dtype: DType, payloads: bool = True) -> Value:
     """Round f32 to what a 16-bit float holds. Without `payloads`, no NaN has bits in its low half."""
+    if dtype is DType.BF16 and x.builder.target.has(
+        "avx512bf16"
+    ):  # It flushes subnormals, as XLA's threads do.
+        narrow = "bfloat" if x.lanes == 1 else f"<{x.lanes} x bfloat>"
+        name = x.builder.assign(f"fptrunc {x} to {narrow}")
+        return from_bits(
+            x.builder.emit(U16, x.lanes, f"bitcast {narrow} {name} to {type_name(U16, x.lanes)}"), dtype
+        )
     if dtype is DType.BF16:
         bits = x.bitcast(U32)
         rounded = bits + 0x7FFF + ((bits >> 16) & 1)

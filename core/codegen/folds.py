@@ -48,25 +48,28 @@ class FloatExtreme(Fold):
 
     def __init__(self, name: str, dtypes: Sequence[DType]) -> None:
         super().__init__(name, dtypes)
-        self.integer = self.dtypes[0].signed
+        self.integer = self.dtypes[0].unsigned
         self.nans = (1 << (23 if self.dtypes[0] is DType.F32 else 52)) - 1
 
-    def _mirror(self, bits: Value) -> Value:
-        return bits ^ ((bits >> (bits.dtype.bits - 1)) & bits.dtype.limits[1])
+    def _flips(self, bits: Value) -> Value:
+        """The bits in which a float with this sign and its integer differ."""
+        top = self.integer.bits - 1
+        return (bits.bitcast(self.integer.signed) >> top).bitcast(self.integer) | 1 << top
 
     def start(self, builder: Builder, lanes: int) -> Held:
-        return [builder.const(self.integer, self.integer.limits[0], lanes)]
+        return [builder.const(self.integer, 0, lanes)]
 
     def merge(self, a: Held, b: Held) -> Held:
-        return [a[0].intrinsic("smax", b[0])]
+        return [a[0].intrinsic("umax", b[0])]
 
     def step(self, state: Held, item: Held) -> Held:
-        ordered = self._mirror(item[0].bitcast(self.integer))
+        bits = item[0].bitcast(self.integer)
+        ordered = bits ^ self._flips(bits)
         return self.merge(state, [ordered - self.nans if self.name == "maximum" else ~self.nans - ordered])
 
     def result(self, state: Held) -> Value:
         ordered = state[0] + self.nans if self.name == "maximum" else ~self.nans - state[0]
-        return self._mirror(ordered).bitcast(self.dtypes[0])
+        return (ordered ^ self._flips(~ordered)).bitcast(self.dtypes[0])
 
 
 class Position(Fold):

@@ -19,10 +19,9 @@ from autotune.core.fusion.plan import aligned
 from autotune.core.ir import forms
 from autotune.core.ir import index as ix
 from autotune.core.ir.expr import BINDERS, Buffer, Expr, axis, node, postorder
-from autotune.core.tiling.schedule import home, inner_loops, schedule, transposes
+from autotune.core.tiling.schedule import TURNED, home, inner_loops, schedule, transposes
 from autotune.core.tiling.tiling import Nest
 
-_TURNED = 8  # A reduction that reads across the lanes takes this many steps at once.
 _ZERO = ix.constant(0)
 
 
@@ -216,7 +215,7 @@ class _Lowering:
         specs, across = [], own or lane
         for a in axes:
             turned = across and a is not own and transposes(values, a, across)
-            specs.append(Spec(a, self.native * self.width if a is own else 1, _TURNED if turned else 1))
+            specs.append(Spec(a, self.native * self.width if a is own else 1, TURNED if turned else 1))
         jobs = []
         for binder, item in batch.items():
             if binder.op == "table":

@@ -8,8 +8,8 @@ LOADS_PER_CYCLE = 1.5
 LATENCY = 3  # Of one arithmetic instruction.
 WINDOW = 96  # Instructions that a core looks ahead for independent work.
 
-L1, L2, L3 = 32 << 10, 768 << 10, 24 << 20  # What stays in each cache, a little under its size.
-BYTES_PER_CYCLE = {L2: 32, L3: 18}  # For one core, from the smallest cache that holds the data.
+L1, L2, L3 = 32 << 10, 768 << 10, 20 << 20  # What stays in each cache, a little under its size.
+BYTES_PER_CYCLE = {L2: 48, L3: 26}  # For one core, from the smallest cache that holds the data.
 MEMORY_BYTES_PER_CYCLE = 9
 
 WAKE = 12 * CYCLES_PER_US  # Until another core joins in.
@@ -20,4 +20,7 @@ CALL = 1 * CYCLES_PER_US
 
 def bandwidth(footprint: float) -> float:
     """Bytes a cycle for one core that goes over this many bytes again and again."""
-    return next((rate for size, rate in BYTES_PER_CYCLE.items() if footprint <= size), MEMORY_BYTES_PER_CYCLE)
+    if footprint <= L3:
+        return BYTES_PER_CYCLE[L2 if footprint <= L2 else L3]
+    cached = (L3 / footprint) ** 2
+    return 1 / (cached / BYTES_PER_CYCLE[L3] + (1 - cached) / MEMORY_BYTES_PER_CYCLE)

@@ -12,7 +12,8 @@ from autotune.core.codegen.target import Target
 from autotune.core.fusion.phase import Phase
 from autotune.core.ir.expr import BINDERS, Expr, postorder
 from autotune.core.tiling import machine
-from autotune.core.tiling.cost import Estimate, Profile, least_cycles, native_lanes, parallel_us
+from autotune.core.tiling.census import Census, native_lanes
+from autotune.core.tiling.cost import Estimate, estimate, least_cycles, parallel_us
 from autotune.core.tiling.schedule import is_legal
 from autotune.core.tiling.tiling import Nest
 
@@ -36,16 +37,16 @@ class PhaseSpace:
     def __init__(self, phase: Phase, target: Target, scratch: int) -> None:
         self.phase, self.target, self.scratch = phase, target, scratch
         self.native = native_lanes(phase, target)
-        self.profile = functools.cache(lambda order, lanes: Profile(phase, order, lanes, target, self.native))
+        self.census = functools.cache(lambda order, lanes: Census(phase, order, lanes, target, self.native))
         self.estimate = functools.cache(self._estimate)
         self.best = functools.cache(self._best)
         self.rank = len(phase.axes)
 
     def _estimate(self, option: Option) -> Estimate:
-        return self.profile(option.nest.order, option.nest.lanes).estimate(*option)
+        return estimate(self.census(option.nest.order, option.nest.lanes), *option)
 
     def predict(self, option: Option, cores: int) -> float:
-        cycles = self.estimate(option).cycles * (1.02 if option.nest.stream else 1)
+        cycles = self.estimate(option).cycles
         return parallel_us(cycles, math.prod(option.parts), cores)
 
     @functools.cached_property
@@ -83,7 +84,7 @@ class PhaseSpace:
         return self.native * nest.width if k == nest.lanes else nest.unroll[k]
 
     def tiled(self, nest: Nest) -> list[int]:
-        axes = self.profile(nest.order, nest.lanes).plan.tiled
+        axes = self.census(nest.order, nest.lanes).plan.tiled
         return [self.phase.axes.index(a) for a in axes]
 
     def sizes(self, option: Option) -> list[int]:
@@ -140,8 +141,8 @@ class PhaseSpace:
     def admits(self, option: Option) -> bool:
         """Whether an option stays within the limits on scratch and on code."""
         nest = option.nest
-        estimate, plain = self.estimate(option), nest.width == 1 and set(nest.unroll) <= {1}
-        return estimate.scratch <= self.scratch and (plain or estimate.code <= _MOST_CODE)
+        size, plain = self.estimate(option), nest.width == 1 and set(nest.unroll) <= {1}
+        return size.scratch <= self.scratch and (plain or size.code <= _MOST_CODE)
 
     def cut(self, nest: Nest, tiles: int, inner: int = 1) -> Option:
         """About this many tiles, cutting outer loops first, except for `inner` parts of the last."""
@@ -160,8 +161,8 @@ class PhaseSpace:
         return list(dict.fromkeys(self.cut(nest, tiles, inner) for inner in inners for tiles in counts))
 
     def _unrollable(self, shape: Shape) -> list[int]:
-        profile, (order, lanes) = self.profile(*shape), shape
-        return [k for k in order if k != lanes and profile.gains_by_unrolling(self.phase.axes[k])]
+        census, (order, lanes) = self.census(*shape), shape
+        return [k for k in order if k != lanes and census.gains_by_unrolling(self.phase.axes[k])]
 
     def variants(self, shape: Shape) -> Iterator[Nest]:
         """Widths and register tiles. Unrolling pays only where steps share something."""
@@ -205,7 +206,12 @@ class PhaseSpace:
         if min(promises.values()) < 0.5:
             return self.retiled(Nest(*chosen[0], 1, (1,) * self.rank), cores)
         options = self._sorted((nest for shape in chosen for nest in self.variants(shape)), cores)
-        return self.retiled(options[0].nest, cores) if options else None
+        if not options:
+            return None
+        streaming = self.normal(options[0]._replace(nest=options[0].nest._replace(stream=True)))
+        return self.retiled(
+            min(options[0], streaming, key=lambda option: self.predict(option, cores)).nest, cores
+        )
 
     def least_us(self, cores: int) -> float:
         return least_cycles(self.phase, self.native) / cores / machine.CYCLES_PER_US

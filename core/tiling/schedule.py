@@ -21,6 +21,7 @@ from autotune.core.ir.expr import BINDERS, Expr, node, postorder
 from autotune.core.ir.types import DType
 
 NEAR = 8  # Lanes at most this far apart are loaded whole and shuffled.
+TURNED = 8  # A reduction that reads across the lanes takes this many steps at once.
 _REUSE = 8
 _WORTH_KEEPING = 4
 _TABLE_ELEMENTS = 1 << 17
@@ -103,7 +104,9 @@ def home(expr: Expr, loops: Loops) -> Loops:
 
 def accesses(roots: Sequence[Expr], along: Expr) -> list[Expr]:
     """The flat indices of the memory read under `roots` that moves with an axis."""
-    nodes = postorder(roots, lambda expr: along not in expr.free)
+    nodes = postorder(
+        roots, lambda expr: along not in expr.free or (expr.op == "table" and expr not in roots)
+    )
     return [e.args[-1] for e in nodes if e.op in ("load", "lookup") and along in e.args[-1].free]
 
 

@@ -14,6 +14,7 @@ from autotune.core.fusion.cuts import Fusion
 from autotune.core.fusion.group import Group
 from autotune.core.fusion.plan import Plan, Planner
 from autotune.core.tiling import cost
+from autotune.core.tiling.default_cost import default_us
 from autotune.core.tiling.nests import Option, PhaseSpace
 from autotune.core.tiling.tiling import Tiling
 
@@ -33,7 +34,7 @@ class Space:
         self.group, self.limits, self.target = group, limits, target
         self.planner = Planner(group)
         self._phases: dict[object, PhaseSpace] = {}
-        self.default_us = cost.default_us(group, limits.max_cores, target.vector_bytes // 4)
+        self.default_us = default_us(group, limits.max_cores, target.vector_bytes // 4)
 
     def phases(self, fusion: Fusion, cores: int) -> list[PhaseSpace]:
         plan = self.planner.plan(fusion)

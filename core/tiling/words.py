@@ -35,6 +35,6 @@ def _phase(space: PhaseSpace, option: Option) -> str:
         words.append(f"two-phase in {space.phase.slices} slices")
     elif max(option.parts, default=1) > 1:
         words.append("tiles of " + "x".join(str(min(sizes[k], axes[k].extent)) for k in nest.order))
-    values = [sink.value for sink in space.profile(nest.order, nest.lanes).plan.sinks]
+    values = [sink.value for sink in space.census(nest.order, nest.lanes).plan.sinks]
     words += ["scratch"] * any(expr.op == "table" for expr in postorder(values))
     return ", ".join(words + ["streaming stores"] * nest.stream)

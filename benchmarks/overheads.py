@@ -1,9 +1,10 @@
 """What `autotune.jit` costs beside `jax.jit`: warm calls, first calls, and memory over many shapes.
 
-    python benchmarks/overheads.py [warm] [first] [memory] [--cases softmax ...] [--shapes 2000]
+    python benchmarks/overheads.py [warm] [first] [between] [memory] [--cases softmax ...] [--shapes 2000]
 
 Warm calls are interleaved in one process. Each first call and each memory run gets a new process, in
 which the imports are done and JAX has compiled nothing. Ratios are ours over JAX's; lower is better.
+`between` gives the speed of an untuned shape between two tuned ones, as a share of that after tuning it.
 """
 
 import argparse
@@ -99,6 +100,23 @@ def first(options):
     print("first call, median: tuned {:.2f}x, untuned {:.2f}x".format(*np.median(ratios, axis=0)))
 
 
+def between(_):
+    cases = {
+        "softmax": (jax.nn.softmax, "f32[{},1024]"),
+        "column_stats": (CORE["column_stats"][0], "f32[{},512]"),
+        "kernel_density": (lambda x: CORE["kernel_density"][0](x, x), "f32[{},3]"),
+    }
+    for name, (function, spec) in cases.items():
+        with tempfile.TemporaryDirectory() as ends, tempfile.TemporaryDirectory() as middle:
+            autotune.compile(function, spec.format("B"), dims={"B": [512, 2048]}, store=ends, budget=2)
+            autotune.compile(function, spec.format(1100), store=middle, budget=2)
+            inputs = arguments([spec.format(1100)])
+            functions = [autotune.jit(function, store=store) for store in (ends, middle)]
+            rounds = [[per_call(function, inputs, 20) for function in functions] for _ in range(31)][1:]
+            share = statistics.median(tuned / transferred for transferred, tuned in rounds)
+            print(f"between, {name}: {share:.2f} ({functions[0].explain(*inputs).source})")
+
+
 def resident_mib(jit, shapes):
     """The process's memory before, and after each eighth of the shapes. Each shape is called twice."""
     function, sizes = JITS[jit](lambda x: 2 * jnp.tanh(x)), []
@@ -122,7 +140,7 @@ def memory(options):
 def main():
     if sys.argv[1:2] == ["--child"]:
         return print(json.dumps(globals()[sys.argv[2]](*sys.argv[3:])))
-    parts = {part.__name__: part for part in (warm, first, memory)}
+    parts = {part.__name__: part for part in (warm, first, between, memory)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,4 +1,4 @@
-"""`autotune.jit` in the hands of other libraries. Each test is skipped unless its library is installed."""
+"""`autotune.jit` in the hands of other libraries. Skipped without the `libraries` extra."""
 
 import jax
 import jax.numpy as jnp

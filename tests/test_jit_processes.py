@@ -8,7 +8,8 @@ from pathlib import Path
 from autotune.manifests import profile
 
 PRELUDE = """
-import os, threading, time, warnings
+import faulthandler, os, threading, time, warnings
+faulthandler.dump_traceback_later(60, exit=True)
 import jax, autotune
 from serving import assert_same, density, points, run
 from autotune.core.compiler import Compiler
@@ -73,13 +74,14 @@ def test_fork_during_a_compile(tmp_path):
     script = """
 import llvmlite.binding as llvm
 from autotune.core.engine.background import worker
-build, started = Compiler.build, threading.Event()
-def holding_llvm(*args):
+from autotune.core.codegen.target import Target
+compile, started = Target.object_code, threading.Event()
+def holding_llvm(*args, **kwargs):
     with llvm.ffi.lib._lock:
         started.set()
         time.sleep(0.3)
-    return build(*args)
-Compiler.build = holding_llvm
+    return compile(*args, **kwargs)
+Target.object_code = holding_llvm
 f = autotune.jit(density, mode="async")
 f(X).block_until_ready(), started.wait()
 count = next(iter(f._entries.values())).on_call

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from autotune.core.compiler import Choice, Compiler, ProgramTooLarge, code_versi
 from autotune.core.engine import keys
 from autotune.core.engine.primitive import Flat
 from autotune.core.runtime.capture import Body, Capture, NotExportable, export
+from autotune.core.runtime.launch import lock
 from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError
 from autotune.manifests.generation import Generation
 from autotune.manifests.schema import Key
@@ -24,8 +24,7 @@ from autotune.manifests.store import Store
 Source = Literal["measured", "transferred", "modeled", "default"]
 
 # A child forked while another thread is inside LLVM would wait for llvmlite's lock for ever.
-_llvm = threading.RLock()
-os.register_at_fork(before=_llvm.acquire, after_in_parent=_llvm.release, after_in_child=_llvm.release)
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +115,7 @@ class Request:
         """The function to trace in place of the body, if the plan has any kernels."""
         if not plan.has_kernels:
             return None
-        with _llvm:
-            program = self.compiler.build(plan.choice, plan.objects).program
+        program = self.compiler.build(plan.choice, plan.objects).program
         return functools.partial(self.capture.call, program)
 
     def _analyse(self) -> tuple[Capture, Compiler]:

@@ -10,6 +10,7 @@ from autotune.core.engine import keys
 from autotune.core.tiling.space import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.manifests.schema import Candidate, GroupInfo, Leftover, Ranking, Solution
+from autotune.runner.limits import demands
 from autotune.runner.records import PROGRAM, Outcome, Trial
 
 
@@ -31,6 +32,7 @@ def measured(compiler: Compiler, outcome: Outcome) -> Ranked:
         for found in outcome.solutions
     ]
     ranking = _ranking(compiler, "measured", solutions, candidates)
+    ranking = ranking.model_copy(update={"machine": outcome.machine})
     return Ranked(ranking, outcome.objects, candidates, outcome.profiler)
 
 
@@ -92,11 +94,10 @@ def _ranking(compiler: Compiler, source: Any, solutions: list[Solution], tried: 
     default_us = {candidate.group: candidate.time_us for candidate in tried if candidate.is_default}
     groups = [
         GroupInfo(
-            name=group.name,
+            **demands(group).model_dump(exclude_unset=True),
             structure=group.structure,
             digest=group.digest,
             description=f"{', '.join(map(str, group.inputs))} -> {', '.join(map(str, group.outputs))}",
-            repeats=group.repeats,
             default_us=default_us.get(group.name),
         )
         for group in compiler.groups

@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 
 import jax
-import limits
 import numpy as np
 from fields import FIELDS
 from inputs import arguments, needs_x64
@@ -24,6 +23,8 @@ from workloads import CORE, WHOLE, WIDE
 import autotune
 from autotune.core.compiler import Compiler
 from autotune.core.runtime.program import Program
+from autotune.manifests import hardware, roofline
+from autotune.runner import limits
 
 SUITES = {"CORE": CORE, "WIDE": WIDE, "WHOLE": WHOLE, "FIELDS": FIELDS}
 CASES = CORE | WIDE | WHOLE | FIELDS
@@ -84,6 +85,14 @@ def temporary_bytes(jitted, args):
     return jitted.lower(*args).compile().memory_analysis().temp_size_in_bytes
 
 
+def least_time(compiler):
+    """What the machine's limits allow, or None if part of the program is XLA's."""
+    if any(leftover.operation != "while" for leftover in compiler.leftovers):
+        return None
+    machine = limits.measure_limits(compiler.groups, hardware.usable_cores(), seconds=0.6)
+    return roofline.least(list(map(limits.demands, compiler.groups)), machine)
+
+
 def measure(name, options, empty, store):
     function, specs = CASES[name]
     args = arguments(specs)
@@ -101,8 +110,8 @@ def measure(name, options, empty, store):
     row["us"] = race(contenders, options.rounds)
     row["temporary_bytes"] = temporary_bytes([*ours.values()][-1], args)
     row["xla_temporary_bytes"] = temporary_bytes(jax.jit(function), args)
-    if limit := limits.least_seconds(Compiler(Program.export(function, *args))):
-        row |= {"limit_us": 1e6 * limit[0], "limit": limit[1]}
+    if limit := least_time(Compiler(Program.export(function, *args))):
+        row |= {"limit_us": limit.time_us, "limit": limit.bound}
     return row
 
 

@@ -147,7 +147,7 @@ class Ranking(Record):
     groups: tuple[GroupInfo, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
     notes: tuple[str, ...] = ()  # advice for the user, such as a request for real inputs
-    machine: dict[str, float] = {}  # measured limits, such as "copy_gb_s" and "gflop_s"
+    machine: dict[str, float] = {}  # measured limits, as `roofline` reads them
 
     def top(self, count: int) -> list[Solution]:
         """The best `count` solutions; from two on, the default is always one of them."""

@@ -79,6 +79,7 @@ class Outcome(Record):
     code_version: str = ""
     profiler: str | None = None
     notes: list[str] = []
+    machine: dict[str, Positive] = {}
 
 
 class Job(Record):

@@ -20,6 +20,7 @@ from autotune.runner.check import Reference, coarsest
 from autotune.runner.final import Entry, Final
 from autotune.runner.groups import GroupSearch
 from autotune.runner.inputs import Arrays
+from autotune.runner.limits import measure_limits
 from autotune.runner.log import Log
 from autotune.runner.records import Attempt, Job, Outcome
 from autotune.runner.timer import PROFILER, Timer
@@ -87,7 +88,8 @@ def tune(
     log.progress("racing", 0.9)
     solutions = final.rank(job.topn, 0.15 * budget, job.seed)
     code = {name: data for s in solutions for name, data in objects.get(str(s.config), {}).items()}
-    return Outcome(solutions=solutions, code_version=code_version(), profiler=PROFILER, notes=notes), code
+    outcome = Outcome(solutions=solutions, code_version=code_version(), profiler=PROFILER, notes=notes)
+    return outcome.model_copy(update={"machine": measure_limits(compiler.groups, job.max_cores)}), code
 
 
 def find_reference(

@@ -3,7 +3,7 @@
     python benchmarks/overheads.py [warm] [first] [between] [memory] [--cases softmax ...] [--shapes 2000]
 
 Warm calls are interleaved in one process. Each first call and each memory run gets a new process, in
-which the imports are done and JAX has compiled nothing. Ratios are ours over JAX's; lower is better.
+which the imports are done and the arguments made. Ratios are ours over JAX's; lower is better.
 `between` gives the speed of an untuned shape between two tuned ones, as a share of that after tuning it.
 """
 
@@ -21,10 +21,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from inputs import arguments, needs_x64
 from workloads import CORE
 
 import autotune
-from autotune.arguments import bind, parse_if_spec
 
 JITS = {"jax": jax.jit, "autotune": autotune.jit}
 
@@ -66,14 +66,9 @@ def in_new_process(store, *job):
     return json.loads(done.stdout)
 
 
-def arguments(specs):
-    types = bind(list(map(parse_if_spec, specs)), {})
-    return [jax.device_put(np.ones(spec.shape, spec.dtype)) for spec in types]
-
-
 def first_call(jit, case):
     function, specs = CORE[case]
-    with jax.enable_x64(any(spec.startswith("f64") for spec in specs)):
+    with jax.enable_x64(needs_x64(specs)):
         args = jax.block_until_ready(arguments(specs))
         start = time.perf_counter()
         jax.block_until_ready(JITS[jit](function)(*args))
@@ -85,7 +80,7 @@ def first(options):
     with tempfile.TemporaryDirectory() as tuned, tempfile.TemporaryDirectory() as empty:
         for case in options.cases:
             function, specs = CORE[case]
-            with jax.enable_x64(any(spec.startswith("f64") for spec in specs)):
+            with jax.enable_x64(needs_x64(specs)):
                 autotune.compile(function, *arguments(specs), store=tuned, pgo=False)
             runs = [(empty, "jax"), (tuned, "autotune"), (empty, "autotune")]
             rounds = [

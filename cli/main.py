@@ -6,7 +6,7 @@ import importlib
 
 import click
 
-COMMANDS = ("compile", "inspect", "verify", "clean", "record")
+COMMANDS = ("compile", "inspect", "verify", "clean", "record", "report")
 
 
 class Commands(click.Group):

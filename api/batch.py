@@ -37,6 +37,7 @@ class Batch:
     force: bool = False
     check: bool = False
     progress: Callable[[Progress], None] | None = None
+    defer: Callable[..., None] | None = None  # takes the programs, in place of tuning them here
     loader: loading.Loader = field(default_factory=loading.Loader)
 
     def target(self, named: NamedTarget) -> Iterator[Result | Failure]:
@@ -48,16 +49,16 @@ class Batch:
                 request = self._request(named.name, compiling.settings_for(function, overrides))
                 for call in self._made(named) if named.target.inputs else _typed(named):
                     work = functools.partial(_tune_call, request, function, call)
-                    yield from _attempt(request, arguments.describe(call), work)
+                    yield from attempt(request, arguments.describe(call), work)
         except AutotuneError as error:
             yield Failure(named.name, "", error)
 
     def recorded(self, recorded: profile.Recorded) -> Iterator[Result | Failure]:
         request = self._request(recorded.name, settings.current(**self.overrides))
-        yield from _attempt(request, recorded.signature, functools.partial(_tune_recorded, request, recorded))
+        yield from attempt(request, recorded.signature, functools.partial(_tune_recorded, request, recorded))
 
     def _request(self, name: str, settings: Settings) -> tuning.Request:
-        return tuning.Request(name, settings, self.force, self.check, self.progress)
+        return tuning.Request(name, settings, self.force, self.check, self.progress, self.defer)
 
     def _made(self, named: NamedTarget) -> list[Call]:
         reference = str(named.target.inputs)
@@ -89,13 +90,15 @@ def _typed(named: NamedTarget) -> list[Call]:
     return [arguments.bind((tuple(args), kwargs), binding) for binding in dims]
 
 
-def _attempt(
+def attempt(
     request: tuning.Request, signature: str, work: Callable[[], Result]
 ) -> Iterator[Result | Failure]:
     try:
         result = work()
         yield result
         compiling.require_measured(result, request.settings)
+    except tuning.Deferred:
+        return
     except AutotuneError as error:
         yield Failure(request.name, signature, error)
     except Exception as error:  # ours, since the user's own were turned into the above

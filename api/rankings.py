@@ -21,6 +21,7 @@ class Ranked(NamedTuple):
     objects: dict[str, bytes]
     candidates: list[Candidate]
     profiler: str | None = None
+    code_version: str | None = None  # of the objects, if another machine made them
 
 
 def measured(compiler: Compiler, outcome: Outcome) -> Ranked:

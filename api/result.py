@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from autotune.manifests.schema import Leftover, Ranking, Record, Solution, Source
+from autotune.manifests.schema import Hardware, Leftover, Ranking, Record, Solution, Source
 from autotune.manifests.units import format_time
 
 
@@ -19,6 +19,8 @@ class Result(Record):
     elapsed_s: float
     solutions: list[Solution]  # best first
     leftovers: list[Leftover]
+    hardware: Hardware | None = None  # what it is for, if that is a cluster's and not this machine's
+    worker: str | None = None  # the cluster's worker that tuned it
 
     @classmethod
     def of(

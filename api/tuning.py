@@ -30,6 +30,10 @@ from autotune.runner import proxy
 from autotune.runner.records import Outcome, Progress
 
 
+class Deferred(Exception):
+    """The program was handed to `Request.defer`, which gives its results later."""
+
+
 @dataclass(frozen=True)
 class Request:
     name: str
@@ -37,6 +41,8 @@ class Request:
     force: bool = False  # measure even if a result is stored
     check: bool = False  # only look it up
     progress: Callable[[Progress], None] | None = None
+    defer: Callable[[Request, Program, Key, Sequence[Any] | None], None] | None = None  # to a cluster
+    seeds: Sequence[Any] = ()  # solutions to try first, in place of those in the store
 
 
 def tune(request: Request, program: Program, signature: str, inputs: Sequence[Any] | None = None) -> Result:
@@ -47,16 +53,42 @@ def tune(request: Request, program: Program, signature: str, inputs: Sequence[An
     except ProgramTooLarge as error:
         return untunable(request, signature, str(error))
     key = keys.key_for(compiler, signature, settings)
-    store = Store(settings.store)
-    stored = None if request.force and not request.check else store.lookup(key)
-    if stored and (request.check or _suffices(stored.ranking, settings)):
+    if request.defer:
+        request.defer(request, program, key, inputs)
+        raise Deferred
+    if stored := reusable(request, key):
         path = stored.path if request.check else _with_current_code(request, compiler, program, stored)
         return Result.of(request.name, signature, stored.ranking, settings.topn, path, reused=True)
-    if request.check:
+    return conclude(request, key, program, _rank(request, compiler, program, key, inputs))
+
+
+def reusable(request: Request, key: Key) -> Generation | None:
+    """The stored generation that answers the request, if any. A check that finds none fails."""
+    store = Store(request.settings.store)
+    stored = None if request.force and not request.check else store.lookup(key)
+    if request.check and not stored:
         raise AutotuneError(f"it would miss: {store.explain_miss(request.name, key)}")
-    ranked = _rank(request, compiler, program, key, inputs)
+    return stored if stored and (request.check or _suffices(stored.ranking, request.settings)) else None
+
+
+def conclude(request: Request, key: Key, program: Program, ranked: Ranked) -> Result:
+    """Say what the user should know of a new ranking, and publish it."""
+    ranking = ranked.ranking
+    if ranking.fallback_reason:
+        _warn(request, f"ranked by the cost model, because measuring failed: {ranking.fallback_reason}")
+    for note in ranking.notes:
+        _warn(request, note)
     published = _publish(request, key, program, ranked)
-    return Result.of(request.name, signature, ranked.ranking, settings.topn, published, reused=False)
+    return Result.of(request.name, key.signature, ranking, request.settings.topn, published, reused=False)
+
+
+def earlier_winners(store: Store, key: Key) -> list[Any]:
+    """Where a search starts: what won for this very key, or else for the nearest shape or machine."""
+    with warnings.catch_warnings(action="ignore", category=AutotuneWarning):
+        earlier = store.lookup(key)
+        earlier = earlier if earlier and earlier.ranking.source == "measured" else store.nearest(key)
+    solutions = earlier.ranking.solutions if earlier else ()
+    return [[group.tiling for group in found.groups] for found in solutions if not found.is_default]
 
 
 def untunable(request: Request, signature: str, why: str) -> Result:
@@ -79,10 +111,6 @@ def _rank(
         ranked = rankings.measured(compiler, outcome)
     else:
         ranked = rankings.modeled(compiler, keys.limits(settings), settings.topn, outcome.candidates)
-    if outcome.fallback_reason:
-        _warn(request, f"ranked by the cost model, because measuring failed: {outcome.fallback_reason}")
-    for note in outcome.notes:
-        _warn(request, note)
     facts = {
         "fallback_reason": outcome.fallback_reason,
         "candidates_measured": outcome.candidates_measured,
@@ -101,12 +129,7 @@ def _measure(request: Request, program: Program, key: Key, inputs: Sequence[Any]
             fallback_reason=f"its arrays take {format_size(needed)}, over half of this machine's memory"
         )
     store = Store(request.settings.store)
-    # The search starts from what won before: for this very key, or else for the nearest shape or machine.
-    with warnings.catch_warnings(action="ignore", category=AutotuneWarning):
-        earlier = store.lookup(key)
-        earlier = earlier if earlier and earlier.ranking.source == "measured" else store.nearest(key)
-    solutions = earlier.ranking.solutions if earlier else ()
-    seeds = [[group.tiling for group in found.groups] for found in solutions if not found.is_default]
+    seeds = request.seeds or earlier_winners(store, key)
     with contextlib.ExitStack() as stack:
         try:
             with staging.stage(store, Manifest(name=request.name, key=key), b"", Kernel()):
@@ -141,7 +164,7 @@ def _publish(request: Request, key: Key, program: Program, ranked: Ranked) -> Pa
         name=request.name,
         key=key,
         versions=status.versions(),
-        code_version=code_version(),
+        code_version=ranked.code_version or code_version(),
         profiler=ranked.profiler,
     )
     kernel = Kernel({"program": program.to_bytes()}).with_results(ranked.objects, ranked.candidates)

@@ -13,6 +13,7 @@ from autotune.cli import common
 from autotune.manifests.errors import AutotuneError, UsageError, quote, suggest
 
 if TYPE_CHECKING:
+    from autotune.cluster.dispatch import Cluster
     from autotune.manifests.targets import NamedTarget
 
 _NOTHING_TO_TUNE = """nothing to tune: no target is configured, and no profile is recorded. Name a function:
@@ -69,6 +70,7 @@ def _complete(_: click.Context, __: click.Parameter, start: str) -> list[Any]:
 @click.option("--seed", metavar="N", type=int, help="Of the search and of made-up inputs. Default: 0.")
 @click.option("--force", is_flag=True, help="Measure again, even if a result is stored.")
 @click.option("--check", is_flag=True, help="Write nothing; fail if a target has no stored result.")
+@click.option("--cluster", "address", metavar="ADDRESS", help="Tune on the workers of this Dask scheduler.")
 def compile(
     names: tuple[str, ...],
     args: tuple[str, ...],
@@ -76,6 +78,7 @@ def compile(
     dims: tuple[str, ...],
     force: bool,
     check: bool,
+    address: str | None,
     as_json: bool,
     **overrides: Any,
 ) -> int:
@@ -89,6 +92,7 @@ def compile(
       autotune compile model.py:forward --arg 'f32[B,1024]' --arg weights.npy --dim B=1,64
       autotune compile pkg.train:step --inputs pkg.tuning:make
       autotune compile --topn 3
+      autotune compile --cluster tcp://scheduler:8786
     """
     from autotune.manifests import profile, settings
 
@@ -103,15 +107,28 @@ def compile(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a GPU is shared with the runner
     from autotune.cli.progress import Reporter
 
-    with Reporter(as_json=as_json, check=check) as reporter:
+    with Reporter(as_json=as_json, check=check) as reporter, _connect(address) as cluster:
         from autotune.batch import Batch
 
-        batch = Batch(overrides, force, check, reporter.progress)
+        batch = Batch(overrides, force, check, reporter.progress, cluster.add if cluster else None)
         for target in targets:
             reporter.follow(target.name, batch.target(target))
         for line in recorded:
             reporter.follow(line.name, batch.recorded(line))
+        if cluster:
+            reporter.follow("cluster", cluster.results(reporter.status))
     return reporter.finish()
+
+
+def _connect(address: str | None) -> contextlib.AbstractContextManager[Cluster | None]:
+    if address is None:
+        return contextlib.nullcontext()
+    from autotune.manifests import extras
+
+    extras.require("dask", "--cluster")
+    from autotune.cluster.dispatch import connect
+
+    return connect(address)
 
 
 def _targets(

@@ -55,7 +55,10 @@ class Reporter:
         ]
         if progress.speedup:
             detail.append(f"best {progress.speedup:.1f}x")
-        self._bar.update(self._task, completed=min(progress.fraction, 0.99), detail=", ".join(detail))
+        self.status(progress.fraction, ", ".join(detail))
+
+    def status(self, fraction: float, detail: str) -> None:
+        self._bar.update(self._task, completed=min(fraction, 0.99), detail=detail)
 
     def follow(self, name: str, outcomes: Iterable[Result | Failure]) -> None:
         self._restart(name)
@@ -91,6 +94,8 @@ class Reporter:
 
     def _print(self, result: Result) -> None:
         page, title = self._page, (call(result.name, result.signature), "bold")
+        if result.hardware:
+            title = (f"{title[0]} on {result.hardware}", "bold")
         if self._check:
             page.line(
                 ("ok", "green"), " ", title, f": {result.source if result.generation else 'not tunable'}"
@@ -114,7 +119,6 @@ def _provenance(result: Result) -> str:
     if result.reused:
         return f"Already {result.source}; --force does it again."
     if result.source == "measured":
-        return (
-            f"Measured {common.count(result.candidates_measured, 'candidate')} in {result.elapsed_s:.1f} s."
-        )
+        count, by = common.count(result.candidates_measured, "candidate"), result.worker
+        return f"Measured {count} in {result.elapsed_s:.1f} s{f' on worker {by}' if by else ''}."
     return "Ranked by the cost model, not measured."

@@ -29,6 +29,9 @@ class Hardware(Record):
     cores: Count
     model: str = ""  # for the reader; not part of the key
 
+    def __str__(self) -> str:
+        return f"{self.isa}, {self.cores} core{'s' * (self.cores != 1)}"
+
 
 class Key(Record):
     """What a ranking is valid for. The function's name is no part of it."""

@@ -50,7 +50,10 @@ def generated(function, *arguments):
 def random_tiling(space, random):
     """Any legal tiling, including those that the search would never look at."""
     fusion = Fusion(
-        random.choice([0, 10, 60, 1000]), random.random() < 0.6, random.randrange(3), random.choice([2, 3, 8])
+        random.choice([0, 10, 60, 1000]),
+        random.choice([0, 6, 6, 60]),
+        random.randrange(3),
+        random.choice([2, 3, 8]),
     )
     options = []
     for phase in space.phases(fusion, LIMITS.max_cores):

@@ -80,7 +80,7 @@ class RandomProgram:
         dtype = jnp.dtype(dtype)
         array = np.asarray(self.numbers.integers(low, high + 1, shape)).astype(dtype)
         value = Value(len(self.steps), tuple(shape), dtype, max(-low, high))
-        if self.special and dtype != bool and array.size:
+        if self.special and dtype.kind != "b" and array.size:
             odd = (
                 [np.nan, np.inf, -np.inf, -0.0]
                 if value.is_float
@@ -154,7 +154,7 @@ def smooth(p, x):
         lambda v: jnp.log1p(abs(jnp.tanh(v))), lambda v: jnp.log(2 + jnp.sin(v)), jnp.arctan,
         lambda v: jnp.sqrt(2 + jnp.cos(v)), lambda v: (1 + abs(v)) ** -0.7, lambda v: jnp.cbrt(2 + jnp.cos(v)),
     ])  # fmt: skip
-    p.add(function, x, bound=4, error=2 * x.error, whole=False)
+    return p.add(function, x, bound=4, error=2 * x.error, whole=False)
 
 
 def jump(p, x):
@@ -334,11 +334,29 @@ def loop(p, x):
     p.add(lambda v: lax.fori_loop(0, turns, sweep, v), x)
 
 
+def stencil(p, x):
+    """A costly value read at its neighbours, which is what scratch rows are for."""
+    x = smooth(p, x)
+    for _ in range(p.random.randint(1, 2)):
+        axes, wraps = [p.axis(x), p.axis(x)], p.random.random() < 0.5
+
+        def neighbours(v, axes=axes, wraps=wraps):
+            if wraps:
+                return v + jnp.roll(v, 1, axes[0]) + jnp.roll(v, -1, axes[1])
+            padded = jnp.pad(v, 1)
+            starts = [
+                [1 + step * (d == a) for d in range(v.ndim)] for a, step in zip(axes, (1, -1), strict=True)
+            ]
+            return v + sum(lax.slice(padded, s, np.add(s, v.shape)) for s in starts)
+
+        x = p.add(neighbours, x, bound=3 * x.bound, error=3 * x.error)
+
+
 def barrier(p, x):
     p.add(lax.optimization_barrier, x)
 
 
-OPERATIONS = [arithmetic] * 4 + [fold, view, move] * 3 + [smooth, normalise] * 2
+OPERATIONS = [arithmetic] * 4 + [fold, view, move] * 3 + [smooth, normalise, stencil] * 2
 OPERATIONS += [
     integer_operation,
     jump,

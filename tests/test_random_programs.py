@@ -3,6 +3,7 @@
 `FUZZ_SEEDS=0:20000` runs another range of seeds.
 """
 
+import math
 import os
 import random
 
@@ -38,7 +39,8 @@ def check(seed):
         space = Space(group, LIMITS, chance.choice(TARGETS))
         for k, output in enumerate(run_guarded(space, random_tiling(space, chance), inputs)):
             assert_close(output, interpret(group, inputs, k), tolerance)
-    if not compiler.groups or program.special:  # XLA has ideas of its own about NaN.
+    trivial = not all(math.prod(value.shape) for value in program.values)  # XLA may drop the kernels.
+    if not compiler.groups or trivial or program.special:  # XLA has ideas of its own about NaN.
         return
     choice = tuple(random_tiling(compiler.space(g, LIMITS), chance) for g in range(len(compiler.groups)))
     outputs = zip(

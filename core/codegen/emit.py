@@ -13,6 +13,7 @@ from autotune.core.codegen import arithmetic, folds
 from autotune.core.codegen.builder import Builder, Module, Value
 from autotune.core.codegen.indices import materialise, narrowest
 from autotune.core.codegen.loops import (
+    AtFirst,
     Finish,
     Item,
     Kernel,
@@ -57,7 +58,7 @@ def emit(kernel: Kernel, inputs: int, target: Target) -> str:
 def _walk(block: Sequence[Statement]) -> Iterator[Statement]:
     for statement in block:
         yield statement
-        if isinstance(statement, Loop):
+        if isinstance(statement, Loop | AtFirst):
             yield from _walk(statement.body)
 
 
@@ -77,6 +78,7 @@ class _Emitter:
         self.builder, self.stream = builder, kernel.stream
         self.values: dict[Expr, Value] = _Values(builder)
         self.states: dict[int, folds.Held] = {}
+        self.starts: dict[Expr, Value] = {}
         self.bounds: dict[str, float] = {}
         statements = list(_walk(kernel.body))
         buffers = dict.fromkeys(s.buffer for s in statements if isinstance(s, Load | Store | Scan))
@@ -115,10 +117,10 @@ class _Emitter:
         memory = Memory(self.builder, self.values, self.pointers, [s for s in block if isinstance(s, Load)])
         costs = [(self.cost(s.value), s.value) for s in block if isinstance(s, Let)]
         maths = sum(cost * max(1, width(lane_of(value)) // 16) for cost, value in costs if cost > 10)
-        for is_store, run in itertools.groupby(block, lambda statement: isinstance(statement, Store)):
-            if is_store:
-                memory.write([s for s in run if isinstance(s, Store)], self.stream)
-            for statement in run:
+        for _, run in itertools.groupby(block, lambda statement: isinstance(statement, Store)):
+            statements = list(run)
+            memory.write([s for s in statements if isinstance(s, Store)], self.stream)
+            for statement in statements:
                 self.statement(statement, memory, outline=maths > _INLINED_MATHS)
 
     def cost(self, expr: Expr) -> float:
@@ -134,6 +136,9 @@ class _Emitter:
                 self.scan(statement, memory)
             case Loop():
                 self.loop(statement)
+            case AtFirst(counter, body):
+                with self.builder.when(self.values[counter].eq(self.starts[counter])):
+                    self.block(body)
             case Merge(state, parts):
                 fold = self.fold(state)
                 merged, *others = (fold.resize(self.states[part.serial], state.lanes) for part in parts)
@@ -231,17 +236,20 @@ class _Emitter:
                     v for f, a, b in zip(kinds, grouped(carried), inner, strict=True) for v in f.merge(a, b)
                 ]
 
-            return builder.loop(start, stop, step if span == 1 else blocks, sum(initial, []), span)
+            return builder.loop(
+                start, stop, step if span == 1 else blocks, list(itertools.chain(*initial)), span
+            )
 
         span = 1
         if any(fold.name == "add" and fold.dtypes[0].is_float for fold in kinds):
             while 2 * span * _SUM_BLOCK < loop.counter.extent:
                 span *= _SUM_BLOCK
         if loop.tile is None and loop.counter.extent == 1:
-            final = step(builder.const(I64, 0), sum(initial, []))
+            final = step(builder.const(I64, 0), list(itertools.chain(*initial)))
         else:
             whole = [builder.const(I64, 0), builder.const(I64, loop.counter.extent)]
-            final = run(*self.ranges.get(id(loop), whole), span)
+            self.starts[loop.counter], stop = self.ranges.get(id(loop), whole)
+            final = run(self.starts[loop.counter], stop, span)
         self.states.update(
             {state.serial: held for (state, _), held in zip(loop.folds, grouped(final), strict=True)}
         )

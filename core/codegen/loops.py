@@ -74,6 +74,13 @@ class Loop(NamedTuple):
     folds: list[tuple[State, list[Item] | State]]
 
 
+class AtFirst(NamedTuple):
+    """Statements for only the first step that a tile takes of the enclosing loop."""
+
+    counter: Expr
+    body: list[Statement]
+
+
 class Merge(NamedTuple):
     state: State
     parts: list[State]
@@ -86,7 +93,7 @@ class Finish(NamedTuple):
     state: State
 
 
-Statement = Let | Load | Store | Scan | Loop | Merge | Finish
+Statement = Let | Load | Store | Scan | Loop | AtFirst | Merge | Finish
 
 
 class Kernel(NamedTuple):
@@ -123,6 +130,9 @@ def _lines(block: Sequence[Statement], names: Names, pad: str) -> Iterator[str]:
                 yield f"{pad}s{state.serial} = {state.fold}({', '.join(f's{part.serial}' for part in parts)})"
             case Finish(value, state):
                 yield define(value, f"result of s{state.serial}")
+            case AtFirst(counter, body):
+                yield f"{pad}at the first {names.formula(counter)}:"
+                yield from _lines(body, names, pad + "  ")
             case Loop(counter, lane, start, step, tile, body, folds):
                 notes = [f"from {start} by {step}", *["this tile's part"] * (tile is not None)]
                 notes += [f"lanes {names.declare(lane)}"] if lane else []

@@ -12,14 +12,26 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autotune.core.codegen import loops
-from autotune.core.codegen.loops import Finish, Item, Kernel, Let, Load, Loop, Merge, Scan, State, Store
+from autotune.core.codegen.loops import (
+    AtFirst,
+    Finish,
+    Item,
+    Kernel,
+    Let,
+    Load,
+    Loop,
+    Merge,
+    Scan,
+    State,
+    Store,
+)
 from autotune.core.codegen.pieces import Piece, Spec, pieces
 from autotune.core.fusion.phase import Phase, slice_axis
 from autotune.core.fusion.plan import aligned
 from autotune.core.ir import forms
 from autotune.core.ir import index as ix
 from autotune.core.ir.expr import BINDERS, Buffer, Expr, axis, node, postorder
-from autotune.core.tiling.schedule import TURNED, home, inner_loops, schedule, transposes
+from autotune.core.tiling.schedule import TURNED, home, inner_loops, schedule, sliding, transposes
 from autotune.core.tiling.tiling import Nest
 
 _ZERO = ix.constant(0)
@@ -83,6 +95,7 @@ class _Lowering:
         self.bound: set[Expr] = set()
         self.known: set[Expr] = set()
         self.storage: dict[Expr, Buffer] = {}
+        self.rows: dict[Expr, Expr] = {}  # Where in its ring a sliding table starts.
         self.scratch = self.most_scratch = self.depth = 0
         self.border = False
         self.serial = itertools.count()
@@ -127,8 +140,9 @@ class _Lowering:
             parts = [states[k] for states in done if k in states]
             if len(parts) > 1:
                 wide = max(lanes, min(self.native, max(part.lanes for part in parts)))
-                self.block.append(Merge(parts[0]._replace(serial=next(self.serial), lanes=wide), parts))
-                parts = [self.block[-1][0]]  # type: ignore[list-item]
+                whole = parts[0]._replace(serial=next(self.serial), lanes=wide)
+                self.block.append(Merge(whole, parts))
+                parts = [whole]
             merged.append(parts[0] if parts else None)
         return merged
 
@@ -147,13 +161,15 @@ class _Lowering:
         inside += [copy[k] for copy in copies for k in range(len(jobs)) if not gathers[k]]
         if piece.count > 1:
             self.settle(_exprs(inside))
-        outside = self.block, self.bound, self.known, self.scratch, self.border, self.depth
+        outside = self.block, self.bound, self.known, self.rows, self.scratch, self.border, self.depth
         self.block, self.bound, self.known = [], self.bound | {counter, lane or counter}, set(self.known)
-        self.border, self.depth = self.border or piece.border, self.depth + 1
+        self.rows, self.border, self.depth = dict(self.rows), self.border or piece.border, self.depth + 1
         lanes = max(lanes, loops.width(lane))
+        if piece.count > 1 and not lane:
+            self.slide(sliding(_exprs(inside), counter, self.bound), counter, _exprs(inside))
         taken = self.nest(specs[1:], [job._replace(depth=job.depth - 1) for job in inside], lanes)
         body = self.block
-        self.block, self.bound, self.known, self.scratch, self.border, self.depth = outside
+        self.block, self.bound, self.known, self.rows, self.scratch, self.border, self.depth = outside
         states, folds = {}, []
         for k, job, what in zip((k for k in range(len(jobs)) if gathers[k]), inside, taken, strict=False):
             if job.fold and not job.buffer:
@@ -162,6 +178,26 @@ class _Lowering:
                 folds.append((states[k], what))
         self.block.append(Loop(counter, lane, piece.start, step, specs[0].tile, body, folds))
         return states
+
+    def slide(self, runs: list[list[Expr]], counter: Expr, roots: Sequence[Expr]) -> None:
+        """Keep each run of tables in a ring of rows, of which a step fills only the newest."""
+        for run in runs:
+            size = (
+                -(-forms.volume(run[0].axes) // self.native) | 1
+            ) * self.native  # Odd, to spread over the cache.
+            self.allocate(run[0], len(run) * size)
+            for k, table in enumerate(run):
+                self.storage[table] = self.storage[run[0]]
+                self.rows[table] = ix.shift(ix.mod(ix.shift(counter, k), len(run)), 0, size)
+        older = {table for run in runs for table in run[:-1]}
+        self.settle([self.rows[table] for run in runs for table in run])
+        for table in (expr for expr in postorder(roots) if expr in older) if older else ():
+            self.settle(table.args)
+            block, known = self.block, self.known
+            self.block, self.known = [], set(known)
+            self.fold_together({table: table.args})
+            block.append(AtFirst(counter, self.block))
+            self.block, self.known = block, known | {table}
 
     def settle(self, roots: Sequence[Expr]) -> None:
         """Compute everything under `roots` whose axes are all bound."""
@@ -219,7 +255,8 @@ class _Lowering:
         jobs = []
         for binder, item in batch.items():
             if binder.op == "table":
-                self.allocate(binder, forms.volume(axes))
+                if binder not in self.rows:
+                    self.allocate(binder, forms.volume(axes))
                 place = self.place(binder, ix.flatten(binder.axes))
                 jobs.append(Job(len(axes), [item], None, self.storage[binder], place))
             else:
@@ -237,8 +274,8 @@ class _Lowering:
 
     def place(self, array: Expr, index: Expr) -> Expr:
         """Scratch that differs from lane to lane holds a whole vector for each element."""
-        lane = loops.lane_of(array)
-        return ix.affine([(index, loops.width(lane)), (lane or _ZERO, 1)])
+        lane, row = loops.lane_of(array), self.rows.get(array, _ZERO)
+        return ix.affine([(row, loops.width(lane)), (index, loops.width(lane)), (lane or _ZERO, 1)])
 
     def compute(self, expr: Expr) -> None:
         self.known.add(expr)

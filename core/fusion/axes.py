@@ -19,8 +19,8 @@ _UNROLLED_NODES = 2000
 def normalise(axes: Sequence[Expr], sinks: Sequence[Sink], slices: int) -> Phase:
     """Split axes that indices divide, merge those that always move together, and unroll short ones."""
     sinks = phase.with_roots(sinks, forms.rewrite(phase.roots(sinks), _tidy_binder))
-    loops, mapping = _regroup(axes, phase.roots(sinks), [sink.axes for sink in sinks], "loop")
-    sinks = phase.substitute(sinks, mapping)
+    loops, mappings = _regroup(axes, phase.roots(sinks), [sink.axes for sink in sinks], "loop")
+    sinks = functools.reduce(phase.substitute, mappings, sinks)
     copies = 1
     while loops and loops[-1].extent <= SHORT and _can_unroll(loops[-1], copies, phase.roots(sinks)):
         last = loops.pop()
@@ -46,8 +46,11 @@ def _can_unroll(short: Expr, copies: int, roots: Sequence[Expr]) -> bool:
 
 def _regroup(
     axes: Sequence[Expr], roots: Sequence[Expr], domains: Sequence[frozenset[Expr]], name: str
-) -> tuple[list[Expr], dict[Expr, Expr]]:
-    """Better axes, and the old ones in terms of them. Row-major order is kept."""
+) -> tuple[list[Expr], list[dict[Expr, Expr]]]:
+    """Better axes in the same row-major order, and the substitutions that lead to them.
+
+    The second is valid only on the result of the first: it lets one axis stand for a whole run.
+    """
     serial = itertools.count()
 
     def fresh(extent: int) -> Expr:
@@ -63,7 +66,9 @@ def _regroup(
         old = found.args[0]
         halves = [fresh(old.extent // found.attr), fresh(found.attr)]
         loops[loops.index(old) : loops.index(old) + 1] = halves
-        mapping = _compose(mapping, {old: ix.flatten(halves)})
+        mapping = dict(
+            zip(mapping, forms.substitute([*mapping.values()], {old: ix.flatten(halves)}), strict=True)
+        )
     exprs = forms.substitute(roots, mapping)
     nodes = postorder(exprs)
     sums = [ix.parts(expr)[0] for expr in nodes if expr.op == "affine"]
@@ -83,18 +88,14 @@ def _regroup(
     joined = {a: ix.constant(0) for run in runs for a in run} | {
         r[-1]: a for r, a in zip(runs, loops, strict=True)
     }
-    return loops, _compose(mapping, joined)
-
-
-def _compose(first: dict[Expr, Expr], then: dict[Expr, Expr]) -> dict[Expr, Expr]:
-    return dict(zip(first, forms.substitute(list(first.values()), then), strict=True))
+    return loops, [mapping, joined]
 
 
 def _tidy_binder(expr: Expr) -> Expr | None:
     if expr.op not in BINDERS or expr.fold in forms.ORDERED_FOLDS or (expr.op == "table" and expr.fold):
         return None
-    axes, mapping = _regroup(expr.axes, expr.args, [], "inner")
-    (value,) = forms.substitute(expr.args, mapping)
+    axes, mappings = _regroup(expr.axes, expr.args, [], "inner")
+    (value,) = functools.reduce(forms.substitute, mappings, list(expr.args))
     copies, wide = 1, expr.dtype.computed
     while (
         expr.op == "reduce" and axes and axes[-1].extent <= SHORT and _can_unroll(axes[-1], copies, [value])

@@ -16,7 +16,8 @@ from autotune.core.ir import forms
 from autotune.core.ir.expr import BINDERS, Expr, axis, canonical_axes
 
 SHORT = 8  # An axis this short is unrolled.
-_KEEP_FROM = 6  # Repeated operations per element that make scratch worth its store and load.
+_COSTLY = 6  # Operations per element.
+KEEP_FROM = 6  # The fewest repeated operations per element that can pay for a store and a load.
 _LEAST_WASTE = 1 << 12  # In all; a phase costs more than this.
 _KEPT_BYTES = 1 << 19
 _MOST_PLACES = 32
@@ -28,13 +29,13 @@ Place = tuple[Expr, ...]
 class Fusion(NamedTuple):
     """How to cut a group.
 
-    A stage that would repeat more than `tolerance` operations per element goes to memory, unless `keep`
-    lets it stay in a core's scratch. Reductions are done in two phases, in at least `slices` slices, if
+    A stage that would repeat more than `tolerance` operations per element goes to memory, unless it
+    stays in a core's scratch, which is tried from `keep` such operations on (0 for never). Reductions are done in two phases, in at least `slices` slices, if
     `split` is 1 and they have few results, or is 2 and they run over a leading axis.
     """
 
     tolerance: int
-    keep: bool
+    keep: int
     split: int
     slices: int
 
@@ -89,7 +90,7 @@ def cut(stages: dict[int, Stage], stored: set[int], fusion: Fusion) -> tuple[lis
     while drafts:
         ordered.append(next(draft for draft in reversed(drafts) if draft.after.issubset(ordered)))
         drafts.remove(ordered[-1])
-    return ordered, cutter.most_waste >= _KEEP_FROM
+    return ordered, cutter.most_waste >= KEEP_FROM
 
 
 def _evaluations(places: set[Place], shape: tuple[int, ...]) -> int:
@@ -106,17 +107,37 @@ def _evaluations(places: set[Place], shape: tuple[int, ...]) -> int:
     return total * math.prod(extent for extent, s in zip(shape, short, strict=True) if s)
 
 
+def _slid(rows: set[Place], dim: int) -> set[Place]:
+    """Kept rows that are neighbours along a dimension are computed once, as the loop slides over them."""
+
+    def plain(index: Expr) -> Expr:
+        return (
+            next(iter(index.free))
+            if len(index.free) == 1 and index.hi - index.lo < 2 * forms.volume(index.free)
+            else index
+        )
+
+    return {(*row[:dim], plain(row[dim]), *row[dim + 1 :]) for row in rows} if dim >= 0 else rows
+
+
 class _Cutter:
     def __init__(self, stages: dict[int, Stage], fusion: Fusion) -> None:
         self.stages, self.fusion = stages, fusion
         self.uses: dict[int, dict[Draft, set[Place]]] = defaultdict(lambda: defaultdict(set))
         self.drafts: list[Draft] = []
         self.most_waste = 0.0
-        self.cone: dict[int, int] = {}  # A bit for each stage that is evaluated again along with this one.
+        # Scratch holds only anchors: costly stages, and the ends of long runs of cheap ones.
+        self.anchors: set[int] = set()
+        self.cone: dict[int, int] = {}  # A bit for each large stage that this one is made from.
+        self.repeated: dict[int, int] = {}  # Those of them that are evaluated again along with it.
         self.depth: dict[int, int] = {}  # Folds on the longest path here; those of one depth share a loop.
         for k, stage in stages.items():
             large = [s for s in stage.reads if 2 * stages[s].type.size >= stage.type.size]
             self.cone[k] = functools.reduce(int.__or__, (self.cone[s] for s in large), 1 << k)
+            below = [s for s in large if not (fusion.keep and s in self.anchors)]
+            self.repeated[k] = functools.reduce(int.__or__, (self.repeated[s] for s in below), 1 << k)
+            if stage.work >= _COSTLY * stage.type.size or (fusion.keep and self.work(k) >= 3 * _COSTLY):
+                self.anchors.add(k)
             folds = any(expr.op in BINDERS for expr in stage.nodes)
             self.depth[k] = folds + max((self.depth[s] for s in stage.reads), default=0)
 
@@ -136,13 +157,20 @@ class _Cutter:
                 self.visit(k, draft, places)
         return self.drafts
 
+    def work(self, k: int) -> float:
+        """The operations for one more evaluation of an element."""
+        total, bits = 0.0, self.repeated[k]
+        while bits:
+            total += self.stages[bits.bit_length() - 1].work
+            bits ^= 1 << bits.bit_length() - 1
+        return total / max(1, self.stages[k].type.size)
+
     def waste(self, k: int, evaluations: int) -> float:
         """Operations repeated for each element of a stage that is evaluated so many times."""
         size = self.stages[k].type.size
         if evaluations <= size:
             return 0
-        work = sum(stage.work for s, stage in self.stages.items() if self.cone[k] >> s & 1)
-        waste = (evaluations / size - 1) * work / size
+        waste = (evaluations / size - 1) * self.work(k)
         self.most_waste = max(self.most_waste, waste * (waste * size > _LEAST_WASTE))
         return waste
 
@@ -154,24 +182,26 @@ class _Cutter:
     def kept_dims(self, k: int, places: set[Place]) -> tuple[int, ...]:
         """The dimensions along which a stage is better held in scratch than evaluated at each place."""
         dtype, shape = self.stages[k].type
-        if not self.fusion.keep or not self.stages[k].work or self.stages[k].partial:
+        if not self.fusion.keep or k not in self.anchors or self.stages[k].partial:
             return ()
         before = _evaluations(places, shape)
-        if self.waste(k, before) < _KEEP_FROM:
+        if self.waste(k, before) < self.fusion.keep:
             return ()
         long = [dim for dim, extent in enumerate(shape) if extent > SHORT]
         swept = tuple(dim for dim in long if len({place[dim].free for place in places}) > 1)
         shifted = [
             d for d in long if len({p[d] for p in places}) > 1 or any(len(p[d].free) > 1 for p in places)
         ]
-        dims = swept or tuple(shifted[-1:])
+        dims = swept or (tuple(d for d in long if d > shifted[0]) or (shifted[0],) if shifted else ())
         if not dims or math.prod(shape[dim] for dim in dims) * dtype.size > _KEPT_BYTES:
             return ()
-        return dims if _evaluations(self.rows(k, places, dims), shape) < before else ()
+        return dims if _evaluations(_slid(self.rows(k, places, dims), min(dims) - 1), shape) < before else ()
 
     def needed(self, k: int, places: set[Place]) -> int:
         dims = self.kept_dims(k, places)
-        return _evaluations(self.rows(k, places, dims) if dims else places, self.stages[k].type.shape)
+        if not dims:
+            return _evaluations(places, self.stages[k].type.shape)
+        return _evaluations(_slid(self.rows(k, places, dims), min(dims) - 1), self.stages[k].type.shape)
 
     def outer(self, draft: Draft, place: Place) -> frozenset[Expr]:
         return frozenset(a for index in place for a in index.free if a in draft.axes and a.extent > SHORT)
@@ -234,7 +264,7 @@ class _Cutter:
         if stage.partial:
             return draft not in uses and draft.slices in (0, stage.partial)
         extra = self.needed(k, uses.get(draft, set()) | {stage.at})
-        return self.waste(k, extra) <= min(self.fusion.tolerance, 2 * _KEEP_FROM)
+        return self.waste(k, extra) <= min(self.fusion.tolerance, 2 * KEEP_FROM)
 
     def visit(self, k: int, draft: Draft, places: set[Place]) -> None:
         """Note where a stage evaluated at `places` reads its operands."""

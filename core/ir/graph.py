@@ -177,7 +177,8 @@ def _array_type(mlir_type: Any) -> ArrayType | None:
 def _detail(op: Any) -> str:
     """All that an opaque operation's result depends on, besides its operands."""
     named = (op.attributes[k] for k in range(len(op.attributes)))
-    text = " ".join(f"{item.name}={item.attr}" for item in named)
+    # Not `item.attr`, which aborts the process on a complex constant.
+    text = " ".join(repr(item).removeprefix("NamedAttribute(")[:-1] for item in named)
     if op.name in CONTROL_FLOW:
         return text
     for region in op.regions:

@@ -14,7 +14,7 @@ from autotune.core.ir import index as ix
 from autotune.core.ir.elementwise import OPERATIONS
 from autotune.core.ir.expr import BINDERS, INDICES, Buffer, Expr, postorder
 from autotune.core.tiling import machine
-from autotune.core.tiling.schedule import NEAR, Loops, enter, home, schedule
+from autotune.core.tiling.schedule import NEAR, Loops, enter, home, schedule, sliding
 
 _DIVIDED = ("divide", "sqrt")  # They take long to get through one unit, but not long to finish.
 
@@ -24,7 +24,7 @@ def native_lanes(phase: Phase, target: Target) -> int:
     nodes = postorder([sink.value for sink in phase.sinks])
     data = [e for e in nodes if e.op not in INDICES and e.op != "const" and e.dtype.bits > 1 and e.free]
     sizes = Counter(e.dtype.computed.size for e in data) or Counter([4])
-    return target.vector_bytes // max(sizes, key=lambda size: (sizes[size] * size, size))
+    return target.vector_bytes // max(2, max(sizes, key=lambda size: (sizes[size] * size, size)))
 
 
 class Place(NamedTuple):
@@ -72,7 +72,10 @@ class Census:
         self.tables: list[Table] = []
         self.streams: Counter[Stream] = Counter()
         self._seen: set[tuple[Expr, Loops]] = set()
-        self._walk([sink.value for sink in plan.sinks], plan.loops, plan.lane, 0)
+        values, scalar = [sink.value for sink in plan.sinks], [a for a in plan.loops if a is not plan.lane]
+        runs = [run for a in scalar for run in sliding(values, a, plan.loops[: plan.loops.index(a)])]
+        self._slid = {table for run in runs for table in run[:-1]}
+        self._walk(values, plan.loops, plan.lane, 0)
         neighbours = Counter(sink.buffer for sink in plan.sinks)
         for sink in plan.sinks:
             loops, lane = plan.loops[: len(sink.axes)], plan.lane if plan.lane in sink.axes else None
@@ -136,12 +139,14 @@ class Census:
 
     def _binder(self, expr: Expr, at: Place, outer: Loops, outer_lane: Expr | None) -> float:
         loops, lane = enter(expr, outer, outer_lane)
+        if expr in self._slid:  # It is filled once for each tile, not at each step.
+            loops = (*loops[: len(at.loops) - 1], None, *loops[len(at.loops) :])
         self._walk(expr.args, loops, lane, sum(inner.op == "reduce" for inner in postorder([expr])))
         inside = Place(loops, expr.free.union(expr.axes), lane)
         if expr.op == "reduce":
             return self._fold(expr.fold, expr.args[0], inside, at)
         self.work[inside].moves += 2
-        self.tables.append(Table(forms.volume(expr.axes) * expr.dtype.computed.size, at))
+        self.tables.append(Table((forms.volume(expr.axes) + 2 * self.native) * expr.dtype.computed.size, at))
         return 0
 
     def _fold(self, fold: str, value: Expr, inside: Place, result: Place) -> float:

@@ -127,3 +127,8 @@ def launch_us(cores: int) -> float:
     return (
         machine.CALL + helpers**0.5 * machine.SUMMON + machine.WAKE * helpers / cores
     ) / machine.CYCLES_PER_US
+
+
+def workspace_us(size: int) -> float:
+    """XLA allocates the workspace at each call, and a large one often arrives as fresh pages."""
+    return max(0, size - machine.L2) / machine.FRESH_BYTES_PER_CYCLE / machine.CYCLES_PER_US

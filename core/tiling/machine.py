@@ -11,8 +11,9 @@ WINDOW = 96  # Instructions that a core looks ahead for independent work.
 L1, L2, L3 = 32 << 10, 768 << 10, 20 << 20  # What stays in each cache, a little under its size.
 BYTES_PER_CYCLE = {L2: 48, L3: 26}  # For one core, from the smallest cache that holds the data.
 MEMORY_BYTES_PER_CYCLE = 9
+FRESH_BYTES_PER_CYCLE = 3
 
-WAKE = 12 * CYCLES_PER_US  # Until another core joins in.
+WAKE = 8 * CYCLES_PER_US  # Until another core joins in.
 SUMMON = 2 * CYCLES_PER_US  # The caller's time for asking one to.
 TILE = 400
 CALL = 1 * CYCLES_PER_US

@@ -8,7 +8,7 @@ the loops over the cell's arguments stand still.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from autotune.core.codegen.launcher import MAX_TILED
@@ -134,6 +134,24 @@ def transposes(roots: Sequence[Expr], step: Expr, lane: Expr) -> bool:
     return any(
         ix.stride(i, step) == 1 and ix.stride(i, lane) not in (0, 1, None) for i in accesses(roots, lane)
     )
+
+
+def sliding(roots: Sequence[Expr], loop: Expr, bound: Collection[Expr]) -> list[list[Expr]]:
+    """Runs of tables in which each is, at the next step of `loop`, what the following one is now.
+
+    These are the rows of a stencil: a step need fill only the last, and finds the others in scratch.
+    """
+    nodes = postorder(roots, lambda expr: loop not in expr.free)
+    tables = [e for e in nodes if e.op == "table" and all(a is loop or a in bound for a in e.free)]
+    if len(tables) < 2:
+        return []
+    later = forms.substitute(tables, {loop: ix.shift(loop, 1)})
+    following = {now: then for now, then in zip(tables, later, strict=True) if then in tables}
+    runs = [[table] for table in following if table not in following.values()]
+    for run in runs:
+        while run[-1] in following:
+            run.append(following[run[-1]])
+    return runs
 
 
 def enter(binder: Expr, loops: Loops, lane: Expr | None) -> tuple[Loops, Expr | None]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from autotune.core.codegen.target import Target
-from autotune.core.fusion.cuts import Fusion
+from autotune.core.fusion.cuts import KEEP_FROM, Fusion
 from autotune.core.fusion.group import Group
 from autotune.core.fusion.plan import Plan, Planner
 from autotune.core.tiling import cost
@@ -18,7 +18,7 @@ from autotune.core.tiling.default_cost import default_us
 from autotune.core.tiling.nests import Option, PhaseSpace
 from autotune.core.tiling.tiling import Tiling
 
-_TOLERANCES = (60, 10, 1000)
+_CUTS = ((60, KEEP_FROM), (60, 60), (60, 0), (10, KEEP_FROM), (10, 0), (1000, 0))  # (tolerance, keep)
 _MOST_SLICES = 1 << 12
 _POOL_SHAPES, _POOL_OPTIONS, _POOL_PHASES = 5, 40, 8
 
@@ -50,7 +50,8 @@ class Space:
 
     def predict(self, tiling: Tiling) -> float:
         """Microseconds."""
-        return cost.launch_us(tiling.cores) + sum(s.predict(o, tiling.cores) for s, o in self.options(tiling))
+        fixed = cost.launch_us(tiling.cores) + cost.workspace_us(self.planner.plan(tiling.fusion).workspace)
+        return fixed + sum(space.predict(option, tiling.cores) for space, option in self.options(tiling))
 
     @functools.cached_property
     def _core_counts(self) -> list[int]:
@@ -62,7 +63,7 @@ class Space:
         found: dict[Plan, Fusion] = {}
         folds = any(stage.fan_in > 1 for stage in self.group.stages)
         for count, split in itertools.product(slices, (1, 2, 0) if folds else (0,)):
-            for tolerance, keep in itertools.product(_TOLERANCES, (True, False)):
+            for tolerance, keep in _CUTS:
                 fusion = Fusion(tolerance, keep, split, count)
                 found.setdefault(self.planner.plan(fusion), fusion)
         return list(found.values())

@@ -30,7 +30,8 @@ CONNECT_SECONDS = 10.0
 PATIENCE_SECONDS = 60.0  # For a first worker, or for one to replace the last of its kind.
 MAX_ATTEMPTS = 3
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.1
+_FETCH_SECONDS = 30.0
 
 Outcomes = Iterator[Result | batch.Failure]
 
@@ -174,24 +175,23 @@ class Cluster:
 
     def _collect(self) -> Outcomes:
         for future, (order, address, found) in list(self._running.items()):
-            if address in self._roster.workers:
-                if not future.done():
-                    continue
-                try:
-                    files = future.result(CONNECT_SECONDS)
-                except (TimeoutError, distributed.CancelledError, distributed.KilledWorker):
-                    continue  # It died with the answer, which the roster is about to show.
-                except Exception as error:
-                    yield _failure(order, f"the worker {found.name} failed with {summary(error)}")
-                else:
-                    work = functools.partial(_publish, order, found, files)
-                    yield from batch.attempt(order.request, order.key.signature, work)
-            elif order.attempts < MAX_ATTEMPTS:
-                _warn(f"{order.request.name}: the worker {found.name} was lost; trying again")
-                self._waiting.insert(0, order)
-            else:
-                yield _failure(order, f"{MAX_ATTEMPTS} workers were lost while tuning it; see their logs")
+            if address in self._roster.workers and not future.done():
+                continue
             del self._running[future]
+            try:
+                # Dask would wait for ever for the worker that a task is tied to.
+                files = future.result(_FETCH_SECONDS if address in self._roster.workers else 0.01)
+            except (TimeoutError, distributed.CancelledError, distributed.KilledWorker):
+                if order.attempts < MAX_ATTEMPTS:
+                    _warn(f"{order.request.name}: the worker {found.name} was lost; trying again")
+                    self._waiting.insert(0, order)
+                else:
+                    yield _failure(order, f"{MAX_ATTEMPTS} workers were lost while tuning it; see their logs")
+            except Exception as error:
+                yield _failure(order, f"the worker {found.name} failed with {summary(error)}")
+            else:
+                work = functools.partial(_publish, order, found, files)
+                yield from batch.attempt(order.request, order.key.signature, work)
             future.release()
 
 

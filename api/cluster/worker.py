@@ -57,6 +57,8 @@ def tune(request: Request, program: bytes, signature: str, inputs: Sequence[Any]
     from autotune import tuning
     from autotune.core.runtime.program import Program
 
+    # Dask sets this for its workers. In the runner it would make XLA fault its temporaries in at every call.
+    os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
     with (
         # The scheduler keeps the lock, so it holds between containers and against other users' requests.
         distributed.Lock(f"autotune/{device_of(hardware.host())}"),

@@ -20,6 +20,8 @@ from autotune.cli.common import printable
 from autotune.cli.reporting.target import WHOLE, Target
 from autotune.manifests.units import format_time
 
+TIMES = "\N{MULTIPLICATION SIGN}"
+
 _FASTER, _SLOWER, _BEST, _INK, _RULE = "#2563c9", "#9aa5b4", "#0b8a5f", "#4b5666", "#e6e9ee"
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -54,9 +56,13 @@ def charts(target: Target) -> list[Chart]:
     return [chart for chart in drawn if chart]
 
 
+def duration(microseconds: float | None) -> str:
+    return format_time(microseconds).replace("us", "\N{MICRO SIGN}s") if microseconds else "-"
+
+
 def _chart(draw: Callable[[Axes, Target], tuple[str, str] | None], target: Target) -> Chart | None:
-    figure = Figure(figsize=(3.9, 2.75))
-    axes = figure.add_axes((0.155, 0.16, 0.83, 0.82))
+    figure = Figure(figsize=(3.9, 2.6))
+    axes = figure.add_axes((0.17, 0.16, 0.8, 0.82))
     axes.grid(axis="y")
     if (words := draw(axes, target)) is None:
         return None
@@ -78,9 +84,9 @@ def _candidates(axes: Axes, target: Target) -> tuple[str, str] | None:
     for k, series in enumerate(target.series):
         for place, candidate in enumerate(series.timed):
             ratio = (candidate.time_us or 0) / series.default_us
-            spread = min((candidate.spread_us or 0) / series.default_us, 0.9 * ratio)
+            spread = 1 + (candidate.spread_us or 0) / series.default_us / ratio
             colour = _INK if candidate.is_default else _SLOWER if ratio >= 1 else _FASTER if place else _BEST
-            points.append((start + place, ratio, ratio - spread, ratio + spread, colour))
+            points.append((start + place, ratio, ratio / spread, ratio * spread, colour))
         if k % 2:
             axes.axvspan(start - gap, start + len(series.timed) - 1 + gap, color=_RULE, alpha=0.45, lw=0)
         if len(target.series) <= 4 or len(series.timed) >= total / 12 or series.name == WHOLE:
@@ -94,7 +100,7 @@ def _candidates(axes: Axes, target: Target) -> tuple[str, str] | None:
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set_xlabel("candidates, fastest first")
     _label(axes.yaxis, "time / default's time", "{:g}".format)
-    return "Candidates", "Each candidate's time and spread. The dashed line is the default; lower is faster."
+    return "Candidates", "Time and spread, by group. Green is the fastest, and the dashed line the default."
 
 
 def _model(axes: Axes, target: Target) -> tuple[str, str] | None:
@@ -112,7 +118,7 @@ def _model(axes: Axes, target: Target) -> tuple[str, str] | None:
     error = sorted(max(pair) / min(pair) for pair in pairs)[len(pairs) // 2]
     return (
         "Model against measurement",
-        f"On the dashed line the model is exact. Its median error is {error:.2f}x.",
+        f"The median prediction is off by {error:.2f}{TIMES}. On the dashed line it would be exact.",
     )
 
 
@@ -125,7 +131,7 @@ def _progress(axes: Axes, target: Target) -> tuple[str, str] | None:
     axes.fill_between(*line, step="post", color=_BEST, alpha=0.08, lw=0)
     axes.step(*line, where="post", color=_BEST, lw=1.6)
     axes.set(xlim=(0, end), ylim=(0, 1.12 * speedups[-1]), xlabel="seconds of tuning", ylabel="speed-up")
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}x"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{TIMES}"))
     what = "The groups, each timed alone," if target.ranking.groups else "The configurations"
     return "Best so far", f"{what} as the search went on. A final race on fresh samples decides."
 
@@ -142,7 +148,7 @@ def _label(axis: Axis, label: str, words: Callable[[float], str]) -> None:
 
 
 def _round_time(microseconds: float) -> str:
-    number, unit = format_time(microseconds).split()
+    number, unit = duration(microseconds).split()
     return f"{float(number):g} {unit}"
 
 

@@ -15,7 +15,7 @@ from autotune.cli.reporting import charts
 from autotune.cli.reporting.target import Target
 from autotune.manifests import roofline, status
 from autotune.manifests.status import Status
-from autotune.manifests.units import format_size, format_time
+from autotune.manifests.units import format_size
 
 MAX_DETAILED = 50
 
@@ -38,10 +38,10 @@ def render(shown: Sequence[Status], unusable: Sequence[Status]) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else common.printable(value),
     )
     environment.filters |= {
-        "time": lambda microseconds: format_time(microseconds) if microseconds else "-",
+        "time": charts.duration,
         "size": format_size,
         "count": common.count,
-        "times": lambda ratio: f"{ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}x",
+        "times": lambda ratio: f"{ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}{charts.TIMES}",
         "reach": lambda speedup: math.log(max(speedup, 1)) / math.log(widest),
         "date": lambda seconds: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds)),
     }
@@ -51,8 +51,7 @@ def render(shown: Sequence[Status], unusable: Sequence[Status]) -> str:
         unusable=unusable,
         measured=measured,
         mean=statistics.geometric_mean(speedups) if speedups else None,
-        several_machines=len({(t.manifest.key.hardware.isa, t.manifest.key.hardware.cores) for t in targets})
-        > 1,
+        several_machines=len({str(target.manifest.key.hardware) for target in targets}) > 1,
         now=time.time(),
         version=status.versions()["jax-autotune"],
         charts=charts.charts,

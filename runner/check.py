@@ -119,7 +119,10 @@ class Reference:
                 np.maximum(spread, distance, out=spread, where=np.isfinite(distance))
         for spread, output in zip(spreads, self.outputs, strict=True):
             if is_inexact(output.dtype) and spread.size:
-                spread += np.median(spread[:: 1 + spread.size // 9973])
+                # Where the exact result is zero for all inputs, the spread is only a sample of XLA's own
+                # rounding, which another order of summation may well exceed. Narrow types have no room.
+                narrow = jnp.finfo(coarsest([output.dtype, self._coarsest])).bits < 32
+                spread += (1 if narrow else 8) * np.median(spread[:: 1 + spread.size // 9973])
         return spreads
 
 

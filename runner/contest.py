@@ -138,11 +138,8 @@ class Contest(Generic[C]):
         times, best_us = self.search.times, self.best_us
         predicted = {c: us for c in times if math.isfinite(times[c]) and (us := self.search.predicted(c)) > 0}
         least = min(predicted.values(), default=0)
-        doubtful = [
-            c
-            for c, us in predicted.items()
-            if c not in self._retried and times[c] / best_us > 1.6 * us / least
-        ]
+        favourites = [c for c, us in predicted.items() if us < 1.2 * least and c not in self._retried]
+        doubtful = [c for c in favourites if times[c] > 1.6 * best_us]
         candidate = min(doubtful, key=predicted.__getitem__, default=None)
         if candidate is not None:
             self._retried.add(candidate)

@@ -123,3 +123,9 @@ def test_the_runner_returns_solutions_whose_code_runs_here():
     arguments, before = (np.float32(0), np.random.default_rng(0).random((64, 300), np.float32)), launches()
     np.testing.assert_allclose(jax.jit(built.program.call)(*arguments)[0], doubling(*arguments), rtol=1e-5)
     assert launches() > before
+
+
+def test_complex_constants_and_outputs_stay_with_xla_beside_a_kernel():
+    _, kernels, programs = tuned(lambda x: jnp.fft.fft(normalise(x)) * 2, f32(64, 300))
+    assert kernels
+    assert {trial.status for trial in kernels + programs} == {"ok"}

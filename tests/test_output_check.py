@@ -63,6 +63,15 @@ def test_a_cancelling_sum_may_be_reordered_but_not_cut_short():
         expected.verify([jnp.asarray(x[:-1].sum())])
 
 
+def test_a_result_that_is_nothing_but_rounding_may_round_otherwise():
+    x = normal(256, 1000)
+    expected = reference(lambda x: (x - x.mean(1, keepdims=True)).sum(1), x)
+    centred = np.asarray(x) - np.asarray(x).mean(1, keepdims=True)
+    expected.verify([jnp.asarray(centred.cumsum(1)[:, -1])])
+    with pytest.raises(Wrong):
+        expected.verify([jnp.asarray(centred[:, 1:].sum(1))])
+
+
 def test_a_near_tie_may_go_either_way_but_a_true_tie_may_not():
     x = jnp.array([[0.3, 0.5, 0], [0.7, 0.7, 0]]), jnp.array([[0.4, 0.2, 0], [0.1, 0.1, 0]])
     expected = reference(lambda a, b: (a + b).argmax(1), *x)

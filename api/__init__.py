@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from autotune.manifests.errors import AutotuneError, AutotuneWarning
     from autotune.manifests.settings import config
     from autotune.result import Result
+    from autotune.tunables import tunable
 
-__all__ = ["AutotuneError", "AutotuneWarning", "Result", "compile", "config", "jit"]
+__all__ = ["AutotuneError", "AutotuneWarning", "Result", "compile", "config", "jit", "tunable"]
 
 _HOMES = {
     "AutotuneError": "manifests.errors",
@@ -22,6 +23,7 @@ _HOMES = {
     "compile": "compiling",
     "config": "manifests.settings",
     "jit": "jitted",
+    "tunable": "tunables",
 }
 
 

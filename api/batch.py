@@ -95,10 +95,12 @@ def attempt(
 ) -> Iterator[Result | Failure]:
     try:
         result = work()
+        yield from result.tunables
         yield result
         compiling.require_measured(result, request.settings)
-    except tuning.Deferred:
-        return
+    except tuning.Deferred as deferred:
+        for inner in deferred.tunables:
+            yield from attempt(request, inner.signature, inner.model_copy)
     except AutotuneError as error:
         yield Failure(request.name, signature, error)
     except Exception as error:  # ours, since the user's own were turned into the above
@@ -110,7 +112,7 @@ def attempt(
 
 def _tune_call(request: tuning.Request, function: Callable[..., Any], call: Call) -> Result:
     arguments.require_fit(function, *call)
-    return compiling.tune_call(request, function, *call, tracing=loading.user_code("tracing it"))
+    return compiling.tune_call(request, function, *call, functools.partial(loading.user_code, "tracing it"))
 
 
 def _tune_recorded(request: tuning.Request, recorded: profile.Recorded) -> Result:

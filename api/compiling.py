@@ -8,13 +8,16 @@ from typing import Any, overload
 
 import jax
 
-from autotune import arguments, tuning
-from autotune.core.runtime.capture import NotExportable, capture
+from autotune import arguments, tuning, tuning_tunables
+from autotune.core.runtime.capture import Capture, NotExportable, capture
+from autotune.core.tunable import scope
+from autotune.core.tunable.problem import Problem
 from autotune.manifests import settings as settings_module
 from autotune.manifests import specs
 from autotune.manifests.errors import AutotuneError, UsageError, suggest
 from autotune.manifests.settings import Settings
 from autotune.result import Result
+from autotune.tunables import Tunable
 
 _SETTINGS = (
     "store",
@@ -84,19 +87,53 @@ def tune_call(
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    tracing: AbstractContextManager[Any] | None = None,
+    guard: tuning_tunables.Guard = nullcontext,
     **jit_keywords: Any,
 ) -> Result:
-    """`tracing` is entered while the user's own code runs."""
-    try:
-        with tracing or nullcontext():
-            captured = capture(function, args, kwargs, **jit_keywords)
-    except NotExportable as error:
-        return tuning.untunable(request, arguments.describe((args, kwargs)), str(error))
-    return tuning.tune(request, captured.program, captured.signature, captured.inputs)
+    """The tunables that it calls are tuned first. The user's own code runs inside a `guard()`."""
+    if isinstance(function, Tunable):
+        return _tune_tunable(request, function, (tuple(args), dict(kwargs)), guard, jit_keywords)
+
+    def trace() -> tuple[Capture | str, scope.Scope]:
+        with guard(), scope.enter(request.settings) as called:
+            try:
+                return capture(function, args, kwargs, **jit_keywords), called
+            except NotExportable as error:
+                return str(error), called
+
+    captured, called = trace()
+    if inner := tuning_tunables.tune_found(request, called, guard):
+        captured, _ = trace()  # now with their winners
+    if isinstance(captured, str):
+        result = tuning.untunable(request, arguments.describe((args, kwargs)), captured)
+    else:
+        try:
+            result = tuning.tune(request, captured.program, captured.signature, captured.inputs)
+        except tuning.Deferred as deferred:
+            deferred.tunables = inner
+            raise
+    return result.model_copy(update={"tunables": inner})
+
+
+def _tune_tunable(
+    request: tuning.Request, function: Tunable, given: Any, guard: tuning_tunables.Guard, jit_keywords: Any
+) -> Result:
+    call, pinned = function.split(*given)
+    for name in pinned:
+        raise UsageError(f"{name} is one of the parameters to tune, so leave it out of the arguments")
+    for name in jit_keywords:
+        raise UsageError(f"{name} does not apply to a tunable; give static_argnames to autotune.tunable")
+    with guard(), scope.enter(request.settings) as called:
+        problem = Problem(function.declaration, call, request.settings)
+        problem.trace(problem.default)
+    inner = tuning_tunables.tune_found(request, called, guard)
+    result = tuning_tunables.tune(request, function.declaration, call, guard)
+    return result.model_copy(update={"tunables": inner})
 
 
 def require_measured(result: Result, settings: Settings) -> None:
+    for inner in result.tunables:
+        require_measured(inner, settings)
     if settings.require_measured and result.source != "measured":
         why = result.fallback_reason or "it was ranked by the cost model alone"
         raise AutotuneError(f"a measured result is required, and {result.name} has none: {why}")

@@ -16,6 +16,10 @@ from autotune.manifests.store import Store
 def listing(path: Path, stage: Any, rank: int | None) -> str:
     """`rank` counts from 1. With none, the best solution that has generated code is shown."""
     generation = Store(path.parent).open(path.name)
+    if generation.manifest.kind == "tunable":
+        raise UsageError(
+            f"{generation.manifest.name} is a tunable, so no code was generated for it; try --all"
+        )
     solutions, key = generation.ranking.solutions, generation.manifest.key
     if rank is not None and rank > len(solutions):
         raise UsageError(f"there is no solution {rank}; {generation.manifest.name} has {len(solutions)}")

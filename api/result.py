@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from pydantic import Field
+
 from autotune.manifests.schema import Hardware, Leftover, Ranking, Record, Solution, Source
 from autotune.manifests.units import format_time
 
@@ -19,6 +21,7 @@ class Result(Record):
     elapsed_s: float
     solutions: list[Solution]  # best first
     leftovers: list[Leftover]
+    tunables: list[Result] = Field(default=[], exclude=True)  # of those that the function calls
     hardware: Hardware | None = None  # what it is for, if that is a cluster's and not this machine's
     worker: str | None = None  # the cluster's worker that tuned it
 
@@ -44,6 +47,6 @@ class Result(Record):
             f"  {rank}. {format_time(s.time_us):>9} {s.speedup:6.2f}x  {'; '.join(s.words())}"
             for rank, s in enumerate(self.solutions, 1)
         ]
-        return "\n".join([f"{self.name}({self.signature}), {self.source}", *rows])
+        return "\n".join([*map(repr, self.tunables), f"{self.name}({self.signature}), {self.source}", *rows])
 
     __str__ = __repr__

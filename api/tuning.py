@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from autotune.manifests import staging, status
 from autotune.manifests.container import Kernel
 from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError
 from autotune.manifests.generation import Generation
-from autotune.manifests.schema import Key, Manifest, Ranking
+from autotune.manifests.schema import Key, Manifest, Ranking, Solution
 from autotune.manifests.settings import Settings
 from autotune.manifests.store import Store
 from autotune.manifests.units import format_size
@@ -32,6 +32,8 @@ from autotune.runner.records import Outcome, Progress
 
 class Deferred(Exception):
     """The program was handed to `Request.defer`, which gives its results later."""
+
+    tunables: Sequence[Result] = ()  # those that it calls, which were tuned here
 
 
 @dataclass(frozen=True)
@@ -75,24 +77,29 @@ def conclude(request: Request, key: Key, program: Program, ranked: Ranked) -> Re
     """Say what the user should know of a new ranking, and publish it."""
     ranking = ranked.ranking
     if ranking.fallback_reason:
-        _warn(request, f"ranked by the cost model, because measuring failed: {ranking.fallback_reason}")
+        warn(request, f"ranked by the cost model, because measuring failed: {ranking.fallback_reason}")
     for note in ranking.notes:
-        _warn(request, note)
+        warn(request, note)
     published = _publish(request, key, program, ranked)
     return Result.of(request.name, key.signature, ranking, request.settings.topn, published, reused=False)
 
 
-def earlier_winners(store: Store, key: Key) -> list[Any]:
+def earlier_solutions(store: Store, key: Key) -> Sequence[Solution]:
     """Where a search starts: what won for this very key, or else for the nearest shape or machine."""
     with warnings.catch_warnings(action="ignore", category=AutotuneWarning):
         earlier = store.lookup(key)
         earlier = earlier if earlier and earlier.ranking.source == "measured" else store.nearest(key)
-    solutions = earlier.ranking.solutions if earlier else ()
+    return earlier.ranking.solutions if earlier else ()
+
+
+def earlier_winners(store: Store, key: Key) -> list[Any]:
+    """The tilings of those solutions."""
+    solutions = earlier_solutions(store, key)
     return [[group.tiling for group in found.groups] for found in solutions if not found.is_default]
 
 
 def untunable(request: Request, signature: str, why: str) -> Result:
-    _warn(request, f"it cannot be tuned and runs as under jax.jit: {why}")
+    warn(request, f"it cannot be tuned and runs as under jax.jit: {why}")
     return Result.of(request.name, signature, rankings.untunable(why), 1, None, reused=False)
 
 
@@ -123,22 +130,34 @@ def _rank(
 
 
 def _measure(request: Request, program: Program, key: Key, inputs: Sequence[Any] | None) -> Outcome:
+    if reason := too_large(program):
+        return Outcome(fallback_reason=reason)
+    seeds = request.seeds or earlier_winners(Store(request.settings.store), key)
+    with workplace(request, key) as store:
+        return proxy.measure(
+            store, request.name, key, program, request.settings, inputs, seeds, request.progress
+        )
+
+
+def too_large(program: Program) -> str | None:
+    """Why measuring it would exhaust the machine's memory, if it would."""
     needed = sum(spec.size * spec.dtype.itemsize for spec in (*program.inputs, *program.outputs))
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
-        return Outcome(
-            fallback_reason=f"its arrays take {format_size(needed)}, over half of this machine's memory"
-        )
+        return f"its arrays take {format_size(needed)}, over half of this machine's memory"
+    return None
+
+
+@contextlib.contextmanager
+def workplace(request: Request, key: Key) -> Iterator[Store]:
+    """The store in which to stage the runner."""
     store = Store(request.settings.store)
-    seeds = request.seeds or earlier_winners(store, key)
     with contextlib.ExitStack() as stack:
         try:
             with staging.stage(store, Manifest(name=request.name, key=key), b"", Kernel()):
                 pass
         except StoreError:  # read-only or full, but the ranking is still worth printing
             store = Store(stack.enter_context(tempfile.TemporaryDirectory(prefix="autotune-")))
-        return proxy.measure(
-            store, request.name, key, program, request.settings, inputs, seeds, request.progress
-        )
+        yield store
 
 
 def _with_current_code(request: Request, compiler: Compiler, program: Program, stored: Generation) -> Path:
@@ -160,25 +179,31 @@ def _choices(ranking: Ranking) -> list[Any]:
 
 
 def _publish(request: Request, key: Key, program: Program, ranked: Ranked) -> Path | None:
+    return publish(request, key, {"program": program.to_bytes()}, ranked, "function")
+
+
+def publish(request: Request, key: Key, blobs: Mapping[str, bytes], ranked: Ranked, kind: Any) -> Path | None:
+    """None, with a warning, if the store cannot be written."""
     manifest = Manifest(
         name=request.name,
+        kind=kind,
         key=key,
         versions=status.versions(),
         code_version=ranked.code_version or code_version(),
         profiler=ranked.profiler,
     )
-    kernel = Kernel({"program": program.to_bytes()}).with_results(ranked.objects, ranked.candidates)
+    kernel = Kernel(blobs).with_results(ranked.objects, ranked.candidates)
     try:
         with staging.stage(Store(request.settings.store), manifest, proxy.script(), Kernel()) as staged:
             generation = staged.publish(ranked.ranking, kernel)
     except StoreError as error:
-        _warn(request, f"the result was not saved: {error}")
+        warn(request, f"the result was not saved: {error}")
         return None
     if (kept := len(generation.ranking.solutions)) < len(ranked.ranking.solutions):
-        _warn(request, f"only the best {kept} solutions were saved, to keep the manifest within 1 MiB")
+        warn(request, f"only the best {kept} solutions were saved, to keep the manifest within 1 MiB")
     cache.refresh()
     return generation.path
 
 
-def _warn(request: Request, message: str) -> None:
+def warn(request: Request, message: str) -> None:
     warnings.warn(f"{request.name}: {message}", AutotuneWarning, stacklevel=2)

@@ -121,4 +121,6 @@ def _provenance(result: Result) -> str:
     if result.source == "measured":
         count, by = common.count(result.candidates_measured, "candidate"), result.worker
         return f"Measured {count} in {result.elapsed_s:.1f} s{f' on worker {by}' if by else ''}."
+    if result.solutions[0].params is not None:
+        return "The default, not measured."
     return "Ranked by the cost model, not measured."

@@ -107,12 +107,14 @@ def _source(status: Status) -> str | None:
 
 def _stale(manifest: Manifest, latest: dict[tuple[str, str], Manifest], here: Json) -> tuple[str, ...]:
     key = manifest.key
+    # Without JAX, nothing is known of this machine's accelerators.
+    here = here if key.hardware.platform == "cpu" else here | {"hardware": key.hardware}
     stale = key.differences(key.model_copy(update=here))
     if latest[manifest.name, key.signature].key.digest != key.digest:
         stale.append("graph: another version of this function was tuned since")
     stale += [
         f"object code: built with {package} {built}, now {versions()[package]}"
         for package, built in manifest.versions.items()
-        if versions().get(package, built) != built
+        if versions().get(package, built) != built and manifest.kind != "tunable"
     ]
     return tuple(stale)

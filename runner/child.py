@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import resource
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autotune.manifests.encoding import require_runner_abis
 from autotune.manifests.generation import Generation
-from autotune.runner.log import Log, summary
+from autotune.runner.log import Dropped, Log, summary
 from autotune.runner.protocol import RESULT_FILE, Reader, Writer
-from autotune.runner.records import Blob, Job, Outcome
+from autotune.runner.records import Blob, Job, Outcome, Record
+
+if TYPE_CHECKING:
+    import jax
+
+    from autotune.core.runtime.program import Program
 
 
 def serve(request: bytes, receive: Callable[[], bytes]) -> None:
@@ -31,7 +38,11 @@ def serve(request: bytes, receive: Callable[[], bytes]) -> None:
         try:
             staged = Generation.open(Path.cwd())
             require_runner_abis(staged.manifest)
-            outcome, objects = _tune(staged, job, arrays, log)
+            if staged.manifest.kind == "tunable":
+                read = functools.partial(_read, request, receive)
+                outcome, objects = _tune_configurations(staged, job, arrays, log, read), dict[str, bytes]()
+            else:
+                outcome, objects = _tune(staged, job, arrays, log)
         except Exception as error:
             outcome, objects = Outcome(fallback_reason=f"the runner failed with {summary(error)}"), {}
         log.finish(outcome, objects)
@@ -41,30 +52,55 @@ def _tune(
     staged: Generation, job: Job, arrays: dict[str, bytearray], log: Log
 ) -> tuple[Outcome, dict[str, bytes]]:
     # Imported here so that a JAX that cannot start is reported like any other failure.
-    import jax
-
     from autotune.core.runtime.program import Program
     from autotune.runner.tune import tune
 
     program = Program.from_bytes(staged.kernel.blobs["program"])
+    return tune(program, _given(job, arrays, program), job, log)
+
+
+def _tune_configurations(
+    staged: Generation, job: Job, arrays: dict[str, bytearray], log: Log, read: Callable[[], Iterator[Any]]
+) -> Outcome:
+    from autotune.runner.configurations import tune
+
+    def ask(name: str) -> bytes:
+        log.ask(name)
+        [answer] = read()
+        if answer.name != "ok":
+            raise Dropped(answer.data.decode(), answer.name)
+        return answer.data
+
+    return tune(staged.manifest.key.hardware.platform, functools.partial(_given, job, arrays), ask, job, log)
+
+
+def _given(job: Job, arrays: dict[str, bytearray], program: Program) -> list[jax.Array | None]:
+    import jax
+
     given: list[jax.Array | None] = [None] * len(program.inputs)
     for index in job.given:
         spec = program.inputs[index]
         given[index] = jax.device_put(
             np.frombuffer(arrays.pop(str(index), b""), spec.dtype).reshape(spec.shape)
         )
-    return tune(program, given, job, log)
+    return given
+
+
+def _read(request: bytes, receive: Callable[[], bytes]) -> Iterator[Record]:
+    """The next stream on standard input."""
+    reader = Reader(request, limit=math.inf)
+    while not reader.ended:
+        yield from reader.feed(receive())
 
 
 def _read_job(request: bytes, receive: Callable[[], bytes]) -> tuple[Job, dict[str, bytearray]]:
-    reader, jobs = Reader(request, limit=math.inf), []
+    jobs = []
     arrays: dict[str, bytearray] = defaultdict(bytearray)
-    while not reader.ended:
-        for record in reader.feed(receive()):
-            if isinstance(record, Blob):
-                arrays[record.name] += record.data
-            elif isinstance(record, Job):
-                jobs.append(record)
+    for record in _read(request, receive):
+        if isinstance(record, Blob):
+            arrays[record.name] += record.data
+        elif isinstance(record, Job):
+            jobs.append(record)
     return jobs[0], arrays
 
 

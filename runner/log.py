@@ -8,10 +8,18 @@ from collections.abc import Iterator, Mapping
 
 from autotune.runner.protocol import MAX_BYTES, Writer
 from autotune.runner.race import Sampler
-from autotune.runner.records import Attempt, Blob, Job, Outcome, Phase, Progress, Trial
+from autotune.runner.records import Ask, Attempt, Blob, Job, Outcome, Phase, Progress, Trial
 
 
-class Wrong(Exception):
+class Dropped(Exception):
+    """Ends a candidate, with this reason and status."""
+
+    def __init__(self, reason: str, status: str = "wrong") -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Wrong(Dropped):
     """A candidate's outputs are not the reference's."""
 
 
@@ -45,6 +53,9 @@ class Log:
         self._introduced.add(name)
         self._writer.add(Attempt(seconds=seconds, doing=doing, id=name, candidate=candidate))
 
+    def ask(self, name: str) -> None:
+        self._writer.add(Ask(name=name))
+
     def rest(self) -> None:
         """From here on, a death is nobody's fault but the runner's."""
         self._writer.add(Attempt())
@@ -55,8 +66,8 @@ class Log:
         self.announce(trial, seconds, doing)
         try:
             yield
-        except Wrong as error:
-            self.record(trial.model_copy(update={"status": "wrong", "reason": str(error)}))
+        except Dropped as error:
+            self.record(trial.model_copy(update={"status": error.status, "reason": str(error)}))
         except Exception as error:
             self.record(trial.model_copy(update={"status": "failed", "reason": summary(error)}))
         self.rest()

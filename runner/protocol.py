@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from autotune.manifests import abi
-from autotune.runner.records import Attempt, Blob, Job, Outcome, Progress, Record, Trial
+from autotune.runner.records import Ask, Attempt, Blob, Job, Outcome, Progress, Record, Trial
 
 MAGIC = b"ATRS"
 VERSION = abi.RUNNER_ABI
@@ -27,7 +27,7 @@ _HEADER = struct.Struct("<4sH16s")
 _LABEL = struct.Struct("<BI")
 _U32 = struct.Struct("<I")
 _END = 0
-_KINDS: dict[int, type[Record]] = {1: Attempt, 2: Trial, 3: Progress, 4: Outcome, 5: Blob, 6: Job}
+_KINDS: dict[int, type[Record]] = {1: Attempt, 2: Trial, 3: Progress, 4: Outcome, 5: Blob, 6: Job, 7: Ask}
 _CODES = {kind: code for code, kind in _KINDS.items()}
 
 

@@ -72,13 +72,17 @@ def run(
     job: Job,
     arrays: Mapping[int, np.ndarray],
     progress: Callable[[Progress], None],
+    answer: Callable[[str], bytes] | None = None,
 ) -> Outcome:
-    """Stage a request, see it through, and leave nothing in the store unless interrupted."""
+    """Stage a request, see it through, and leave nothing in the store unless interrupted.
+
+    `answer` gives what a tunable's runner asks for by name, or raises `log.Dropped`.
+    """
     journal, key = None, manifest.key.id
     try:
         with staging.stage(store, manifest, script(), kernel) as staged:
             journal = Journal(store.root / f"{key}.resume", key + manifest.code_version)
-            outcome = Supervisor(staged, job, arrays, journal, progress).run()
+            outcome = Supervisor(staged, job, arrays, journal, progress, answer).run()
     except StoreError as error:
         outcome = Outcome(fallback_reason=f"the runner could not be staged: {error}")
     except ProtocolError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -100,6 +100,25 @@ class Job(Record):
     dropped: list[str] = []
     spent_s: NonNegative = 0
     last_run: bool = False
+
+
+class Ask(Record):
+    """The runner waits for what the proxy has under this name. The answer is a stream of its own."""
+
+    name: str
+
+
+class Menu(Record):
+    """A tunable's configurations besides its default. Asking for one of them gives its program."""
+
+    NAME: ClassVar[str] = "menu"
+    REFERENCE: ClassVar[str] = "reference"
+
+    default: str
+    configs: list[str]
+    has_reference: bool
+    rtol: NonNegative | None
+    atol: NonNegative | None
 
 
 class Blob(Record):

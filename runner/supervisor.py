@@ -11,8 +11,9 @@ import numpy as np
 from autotune.manifests.staging import Staging
 from autotune.runner import process
 from autotune.runner.journal import Journal
+from autotune.runner.log import Dropped
 from autotune.runner.protocol import ProtocolError, Writer
-from autotune.runner.records import Attempt, Blob, Job, Outcome, Progress, Record, Trial
+from autotune.runner.records import Ask, Attempt, Blob, Job, Outcome, Progress, Record, Trial
 
 MAX_RESTARTS = 5
 START_SECONDS = 60.0
@@ -28,7 +29,9 @@ class Supervisor:
         arrays: Mapping[int, np.ndarray],
         journal: Journal,
         progress: Callable[[Progress], None],
+        answer: Callable[[str], bytes] | None = None,
     ) -> None:
+        self._answer = answer
         self._staged, self._job, self._arrays = staged, job, arrays
         self._journal, self._progress = journal, progress
         self._dropped = [trial.id for trial in journal.trials if trial.status != "ok"]
@@ -66,6 +69,8 @@ class Supervisor:
             while True:
                 status, records = runner.poll()
                 for record in records:
+                    if isinstance(record, Ask):
+                        self._reply(Writer(runner.send, request), record.name)
                     self._receive(record)
                     heard = time.monotonic()
                 if runner.reader.ended:
@@ -84,6 +89,16 @@ class Supervisor:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             for start in range(0, len(data), _CHUNK_BYTES):
                 writer.add(Blob(name=str(index), data=data[start : start + _CHUNK_BYTES].tobytes()))
+        writer.end()
+
+    def _reply(self, writer: Writer, name: str) -> None:
+        """One blob: the answer, named "ok", or why there is none, named by the candidate's status."""
+        if self._answer is None:
+            raise ProtocolError("it asks a question that this request has no answer to")
+        try:
+            writer.add(Blob(name="ok", data=self._answer(name)))
+        except Dropped as error:
+            writer.add(Blob(name=error.status, data=str(error).encode(errors="replace")))
         writer.end()
 
     def _receive(self, record: Record) -> None:

@@ -53,6 +53,13 @@ def discard(entry: Cached) -> None:
         _entries.discard(entry)
 
 
+def clear() -> None:
+    with lock:
+        for entry in list(_entries):
+            _entries.discard(entry)
+            entry.evict()
+
+
 def refresh() -> None:
     """Have every signature look at the store and the settings again on its next call."""
     config.update()  # A warm call checks only that the revision is the one it was decided under.

@@ -127,8 +127,8 @@ def signature(avals: Sequence[Any]) -> str:
     return ", ".join(aval.str_short(short_dtypes=True).lstrip("~") for aval in avals)
 
 
-def export(body: Body) -> Capture:
-    """Raises NotExportable."""
+def export(body: Body, allowed: Sequence[str] = ()) -> Capture:
+    """`allowed` is as for `Program.export`. Raises NotExportable."""
     closed, marking = body.jaxpr, constants.Marking()
     jaxpr = marking.jaxpr(closed.jaxpr)
     avals = [variable.aval for variable in (*jaxpr.invars, *jaxpr.constvars)]
@@ -139,7 +139,7 @@ def export(body: Body) -> Capture:
 
     try:
         specs = map(_raw_spec, [*avals, *map(jax.typeof, marking.arrays)])
-        exported = Program.export(program, *specs, donated=body.donated, allowed=[constants.MARKER])
+        exported = Program.export(program, *specs, donated=body.donated, allowed=[constants.MARKER, *allowed])
         if marking.arrays:
             module = exported.parse()
             constants.replace_markers(module, len(avals))

@@ -33,7 +33,7 @@ LEASES = {
 }
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=45):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"

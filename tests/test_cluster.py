@@ -1,6 +1,7 @@
 """`autotune compile --cluster`, against a real scheduler and workers."""
 
 import json
+import re
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,10 +25,17 @@ from autotune.manifests.schema import Hardware
 from autotune.manifests.store import Store
 
 MODEL = """
-import jax.numpy as jnp
+import autotune, jax.numpy as jnp
 
 def density(x):
     return jnp.exp(-jnp.square(x[:, None] - x).sum(-1)).sum(1)
+
+@autotune.tunable(times=[1, 2], default={"times": 1})
+def scaled(x, *, times):
+    return x * times / times
+
+def caller(x):
+    return density(scaled(x))
 """
 DENSITY = ["compile", "model.py:density", "--arg", "f32[N,3]"]
 OTHER_KIND = "from autotune.manifests import hardware; hardware.usable_cores = lambda: 977"
@@ -87,6 +95,8 @@ def test_a_killed_workers_request_is_measured_afresh_on_the_other_and_served(nod
     assert sum(solution["is_default"] for solution in result["solutions"]) == 1
     assert Generation.open(Path(result["generation"])).kernel.objects
     run("verify")
+    run("report")  # The worker's own limits came with the result.
+    assert re.search(r"the machine ran \d+ GFLOP/s.*arithmetic", Path("report.html").read_text("utf-8"), re.S)
 
     density = Loader().function("model.py:density", Path.cwd())
     served, before = autotune.jit(density), launches()
@@ -130,6 +140,11 @@ def test_each_kind_of_hardware_gets_every_shape_and_a_host_takes_turns(nodes, mo
     assert [r["reused"] for r in run_json(*words)["results"]] == [True] * 4
     assert "density(f32[64,3]) on " + str(hardware.host()) in run(*words, "--check").stdout
     run(*words[:-2], "--check")
+
+    done = run("compile", "model.py:caller", "--arg", "f32[8,3]", *words[-3:], "--json")
+    assert "scaled: a tunable needs its code, so it is tuned on this machine" in done.stderr
+    places = [(r["name"], r["worker"]) for r in json.loads(done.stdout)["results"]]
+    assert places == [("scaled", None), ("caller", "usual"), ("caller", "other")]
 
     # With the last worker of a kind gone, its requests fail and the others go on.
     monkeypatch.setattr(dispatch, "PATIENCE_SECONDS", 0.3)

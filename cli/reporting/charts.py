@@ -98,9 +98,10 @@ def _candidates(axes: Axes, target: Target) -> tuple[str, str] | None:
     axes.scatter(places, ratios, s=_dot(total), c=list(colours), lw=0, zorder=3)
     axes.set(xlim=(-gap, start - gap), yscale="log", ylim=(min(lows) / 1.3, max(highs) * 1.3))
     axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.tick_params(labelbottom=target.manifest.kind != "tunable")
     axes.set_xlabel("candidates, fastest first")
     _label(axes.yaxis, "time / default's time", "{:g}".format)
-    return "Candidates", "Time and spread, by group. Green is the fastest, and the dashed line the default."
+    return "Candidates", "Each one's time and spread. Green is the fastest, and the dashed line the default."
 
 
 def _model(axes: Axes, target: Target) -> tuple[str, str] | None:

@@ -44,10 +44,10 @@ class Target:
 
     @functools.cached_property
     def candidates(self) -> list[Candidate]:
-        """Group by group, the whole function last; the fastest first, and the dropped last."""
+        """Group by group, the whole function last; the fastest first, then the dropped and the skipped."""
         return sorted(
             self.status.candidates(),
-            key=lambda c: (not c.group, len(c.group or ""), c.group or "", not _timed(c), c.time_us or 0),
+            key=lambda c: (not c.group, len(c.group or ""), c.group or "", _fate(c), c.time_us or 0),
         )
 
     @functools.cached_property
@@ -107,6 +107,10 @@ class Target:
     def _share(self, groups: list[GroupInfo], time_us: float | None) -> Share | None:
         limit = roofline.least(groups, self.ranking.machine)
         return Share(limit.time_us / time_us, limit.bound) if limit and time_us else None
+
+
+def _fate(candidate: Candidate) -> int:
+    return {"ok": 0, "skipped": 2}.get(candidate.status, 1)
 
 
 def _timed(candidate: Candidate) -> bool:

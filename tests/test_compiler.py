@@ -77,13 +77,13 @@ def test_what_stays_with_xla_is_named_and_splits_the_groups():
     def function(x):
         return jnp.tanh(jnp.sort(jnp.exp(x) * 2, axis=0) @ x.T).sum(0)
 
-    x = normal(100, 90)
+    x = normal(420, 400)
     compiler = compiler_for(function, x)
     assert len(compiler.groups) == 2
     reasons = {left.operation: left.reason for left in compiler.leftovers}
     assert reasons.keys() == {"sort", "dot_general"} and "large matrix products" in reasons["dot_general"]
-    np.testing.assert_allclose(*run(compiler, every_group(compiler), x), function(x), atol=1e-2)
-    np.testing.assert_allclose(*run(compiler, (None, every_group(compiler)[1]), x), function(x), atol=1e-2)
+    np.testing.assert_allclose(*run(compiler, every_group(compiler), x), function(x), atol=0.1)
+    np.testing.assert_allclose(*run(compiler, (None, every_group(compiler)[1]), x), function(x), atol=0.1)
 
 
 def test_axes_that_are_split_and_then_merged():

@@ -1,16 +1,18 @@
 """Dividing a graph into groups.
 
-Each value gets a level: the number of XLA's own operations on the longest path to it. Values of one level
+Each value gets a level: the number of XLA's own operations and lone products on the longest path to it.
+ Values of one level
 can share a kernel without forming a cycle, and those that are connected do.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.core.fusion.group import Group, Stage
+from autotune.core.ir import printing
 from autotune.core.ir.expr import BINDERS, Expr, node, postorder
 from autotune.core.ir.graph import Block, Node
 from autotune.core.ir.simplify import renumber
@@ -109,7 +111,7 @@ class _Divider:
         level: dict[Node, int] = defaultdict(int)
         for value in self.nodes:
             level[value] = max(
-                (level[o] + (o.expr is None and bool(o.operands)) for o in value.operands), default=0
+                (level[o] + (bool(o.operands) and (o.alone or not o.expr)) for o in value.operands), default=0
             )
         for value in reversed(self.nodes):  # What shrinks nothing waits for its first user.
             if value.expr and value not in self.exposed and self.users[value] and not _folds(value):
@@ -127,7 +129,7 @@ class _Divider:
 
         members = [value for value in self.nodes if value in self.members]
         for value in members:
-            for source in self._reads(value):
+            for source in () if value.alone else self._reads(value):
                 if source in self.members and level[source] == level[value]:
                     leader[find(source)] = find(value)
                 elif source.size > _TINY and source.size * 8 >= value.size:  # One pass serves both readers.
@@ -211,7 +213,7 @@ def _folds(value: Node) -> bool:
 
 def _leave_small_updates(value: Node) -> None:
     """Inside a loop XLA updates a small part of an array in place, where a kernel would write all of it."""
-    if value.name in ("scatter", "dynamic_update_slice") and value.expr and value.block.repeats > 1:
-        if sum(operand.size for operand in value.operands) < 1.5 * value.size:
-            value.detail, value.expr = str(Counter(e.op for e in postorder([value.expr]))), None
-            value.reason = "XLA updates a small part of an array in place"
+    update = value.name in ("scatter", "dynamic_update_slice") and value.block.repeats > 1
+    if update and value.expr and sum(operand.size for operand in value.operands) < 1.5 * value.size:
+        value.detail, value.expr = printing.exact(value.expr), None
+        value.reason = "XLA updates a small part of an array in place"

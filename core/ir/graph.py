@@ -37,6 +37,7 @@ class Node:
     expr: Expr | None = None
     reason: str = ""
     detail: str = ""
+    alone: bool = False
     regions: list[Block] = field(default_factory=list)
 
     @property
@@ -76,7 +77,7 @@ class _Reader:
         self.blocks: list[Block] = []
         self.values: dict[Any, Node] = {}
         self.array_type = functools.cache(_array_type)
-        self.definitions: dict[tuple[Any, ...], Expr] = {}
+        self.definitions: dict[tuple[Any, ...], tuple[Expr, bool]] = {}
 
     def read(self, source: Any, block: Block) -> None:
         self.blocks.append(block)
@@ -121,7 +122,7 @@ class _Reader:
         result = op.results[number].type
         node = Node(name, self.array_type(result), block, (position, number), operands)
         try:
-            node.expr = self.expression(op, node)
+            node.expr, node.alone = self.expression(op, node)
         except Unsupported as refusal:
             node.reason = str(refusal)
             node.detail = f"{result} {_detail(op) if number == 0 else ''}"
@@ -129,7 +130,7 @@ class _Reader:
             simplify(node)
         return node
 
-    def expression(self, op: Any, node: Node) -> Expr:
+    def expression(self, op: Any, node: Node) -> tuple[Expr, bool]:
         if op.name in CONTROL_FLOW:
             raise Unsupported("control flow is XLA's; groups are found inside it")
         if node.name not in RULES:
@@ -143,7 +144,7 @@ class _Reader:
         known = [None if operand.operands else operand.expr for operand in operands]
         site = Site(op, types, known, node.type, node.place[1])
         if len(op.regions):
-            return RULES[node.name](site)
+            return RULES[node.name](site), site.alone
         key = (
             node.name,
             node.type,
@@ -152,7 +153,7 @@ class _Reader:
             *(op.attributes[k].attr for k in range(len(op.attributes))),
         )
         if key not in self.definitions:
-            self.definitions[key] = RULES[node.name](site)
+            self.definitions[key] = RULES[node.name](site), site.alone
         return self.definitions[key]
 
 

@@ -115,11 +115,12 @@ def interpret(group: Group, inputs: Sequence[Array], output: int, positions: Arr
     """
     stages, wanted = group.stages, group.results[output]
     limit = max(1 << 16, *(array.size for array in (*group.inputs, *group.outputs)))
+    lazy = {k for k, s in enumerate(stages) if s.type.size > limit and s.expr and s.expr.op != "lookup"}
     whole = {k: _held(stages[k].type.dtype, array) for k, array in enumerate(inputs)}
     last_use, fan_in = {wanted: wanted}, [1] * len(stages)
     for k in range(wanted, -1, -1):
         for source in stages[k].reads if k in last_use else ():
-            last_use[source] = max(last_use.get(source, 0), last_use[k] if stages[k].type.size > limit else k)
+            last_use[source] = max(last_use.get(source, 0), last_use[k] if k in lazy else k)
     recent: dict[int, tuple[list[Array], Array]] = {}
 
     def read(k: int, indices: list[Array]) -> Array:
@@ -144,10 +145,8 @@ def interpret(group: Group, inputs: Sequence[Array], output: int, positions: Arr
 
     for k in sorted(last_use):
         stage = stages[k]
-        fan_in[k] = stage.fan_in * max(
-            (fan_in[s] for s in stage.reads if stages[s].type.size > limit), default=1
-        )
-        if stage.expr and k != wanted and stage.type.size <= limit:
+        fan_in[k] = stage.fan_in * max((fan_in[s] for s in stage.reads if s in lazy), default=1)
+        if stage.expr and k != wanted and k not in lazy:
             whole[k] = compute(k, None)
             for dead in [other for other in whole if last_use.get(other, 0) <= k and other != k]:
                 del whole[dead]

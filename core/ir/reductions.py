@@ -14,9 +14,9 @@ from autotune.core.ir.expr import Expr
 from autotune.core.ir.rules import Site, Unsupported, combiner, padded, rule
 from autotune.core.ir.types import DType
 
-# A matrix product with every side longer than this is a job for XLA's library.
-SHORT_SIDE = 16
-SMALL_PRODUCT = 64**3
+SHORT_SIDE = 16  # A product with a side this short is a reduction like any other,
+SMALL_PRODUCT = 64**3  # as is one of this few multiplications for each matrix.
+LARGE_PRODUCT = 1 << 26  # Past this many, XLA's library is as fast as the machine allows.
 SMALL_FILTER = 160
 
 
@@ -101,9 +101,9 @@ def _reduce_window(op: Site) -> Expr:
     wide = [dim for dim, extent in enumerate(window) if extent > 1]
     if len(wide) == 1 and steps == spread == gaps == ones and op.result.shape == shape:
         dim = wide[0]
-        if window[dim] == shape[dim] and sorted(padding[dim]) == [0, shape[dim] - 1]:
-            if not any(any(pair) for other, pair in enumerate(padding) if other != dim):
-                return _scan(op, fold, dim, backward=padding[dim][0] == 0)
+        one_sided = sorted(padding[dim]) == [0, shape[dim] - 1] and sum(map(any, padding)) == 1
+        if window[dim] == shape[dim] and one_sided:
+            return _scan(op, fold, dim, backward=padding[dim][0] == 0)
     axes = op.inner(window)
     places = [
         ix.affine([(i, step), (k, gap)], -low)
@@ -140,7 +140,9 @@ def _dot(op: Site) -> Expr:
         )
         sides.append(math.prod(extent for dim, extent in enumerate(shape) if dim not in shared))
     if min(sides) > SHORT_SIDE and math.prod(sides) > SMALL_PRODUCT:
-        raise Unsupported("large matrix products are left to XLA's library")
+        if math.prod(sides) > LARGE_PRODUCT or op.operands[0].dtype not in (DType.F32, DType.F64):
+            raise Unsupported("large matrix products are left to XLA's library")
+        op.alone = True
     return _sum_of_products(op, axes, *factors)
 
 

@@ -27,13 +27,17 @@ class Unsupported(Exception):
 
 @dataclass
 class Site:
-    """An operation being read. `definitions` holds the operands' own stages, where they have one."""
+    """An operation being read. `definitions` holds the operands' own stages, where they have one.
+
+    A rule sets `alone` if XLA may well do better, so that the operation gets a group to itself.
+    """
 
     mlir: Any
     operands: Sequence[ArrayType]
     definitions: Sequence[Expr | None]
     result: ArrayType
     number: int = 0
+    alone: bool = False
 
     @functools.cached_property
     def at(self) -> tuple[Expr, ...]:

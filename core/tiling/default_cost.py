@@ -29,8 +29,10 @@ def default_us(group: Group, cores: int, native: int) -> float:
         windowed = any(
             index.op == "affine" and index.args for e in stage.nodes if e.op == "ref" for index in e.args
         )
-        if len(sources) == 2 and not windowed:  # Its library multiplies matrices well.
-            cycles += stage.work / native / 3
+        if (
+            len(sources) == 2 and not windowed
+        ):  # Its library multiplies matrices at most of the machine's speed.
+            cycles += stage.work / native / 2.5
             moved += 2 * stage.type.nbytes
         else:
             by_element = windowed or stage.fan_in < 2 * native or "convert" in kinds

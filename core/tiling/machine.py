@@ -13,8 +13,8 @@ BYTES_PER_CYCLE = {L2: 48, L3: 26}  # For one core, from the smallest cache that
 MEMORY_BYTES_PER_CYCLE = 9
 FRESH_BYTES_PER_CYCLE = 3
 
-WAKE = 8 * CYCLES_PER_US  # Until another core joins in.
-SUMMON = 2 * CYCLES_PER_US  # The caller's time for asking one to.
+WAKE = 6 * CYCLES_PER_US  # Until another core joins in.
+SUMMON = 1 * CYCLES_PER_US  # The caller's time for asking one to.
 TILE = 400
 CALL = 1 * CYCLES_PER_US
 

@@ -18,7 +18,7 @@ from autotune.core.tiling.schedule import is_legal
 from autotune.core.tiling.tiling import Nest
 
 WIDTHS = (1, 2, 4, 8)
-UNROLLS = (1, 2, 4, 8, 16)
+UNROLLS = (1, 2, 4, 6, 8, 16)
 _MOST_CODE = 5000  # Vector instructions in a loop nest that is wider or more unrolled than it must be.
 _TILES_PER_CORE = (1, 4, 16, 64)
 
@@ -227,7 +227,7 @@ class PhaseSpace:
         for k, unroll in enumerate(nest.unroll):
             nests += [
                 nest._replace(unroll=_put(nest.unroll, k, u))
-                for u in (unroll // 2, unroll * 2)
+                for u in dict.fromkeys((unroll // 2, unroll - 2, unroll + 2, unroll * 2))
                 if u in UNROLLS
             ]
         found = [Option(other, parts) for other in nests] + self.cuts(nest, cores)

@@ -44,9 +44,9 @@ def is_legal(phase: Phase, order: Sequence[int], lanes: int) -> bool:
     for sink in phase.sinks:
         if sink.axes != set(loops[: len(sink.axes)]):
             return False
-        if sink.fold and lanes >= 0 and (lane := phase.axes[lanes]) in sink.axes - sink.index.free:
-            if not sink.index.free.isdisjoint(loops[loops.index(lane) :]):
-                return False  # The lanes would be folded together once for each element.
+        folded = sink.fold and lanes >= 0 and phase.axes[lanes] in sink.axes - sink.index.free
+        if folded and not sink.index.free.isdisjoint(loops[order.index(lanes) :]):
+            return False  # The lanes would be folded together once for each element.
     return True
 
 
@@ -161,6 +161,14 @@ def enter(binder: Expr, loops: Loops, lane: Expr | None) -> tuple[Loops, Expr | 
     return (*(None if a in axes else a for a in home(binder, loops)), *axes), lane if outer_lane else own
 
 
+def _is_scattered(expr: Expr, axes: Sequence[Expr], lane: Expr) -> bool:
+    """Whether packing pays: the lanes are apart in memory, or the vectors are so far apart that they crowd
+    into a few sets of the cache."""
+    steps = [ix.stride(index, axes[-1]) or 0 for index in accesses([expr], axes[-1])]
+    crowded = forms.volume(axes) >= 32 and any(abs(step) * expr.dtype.size >= 512 for step in steps)
+    return crowded or bool(_awkwardness([expr], lane))
+
+
 def _hoist(roots: Sequence[Expr], loops: Loops, lane: Expr | None) -> list[Expr]:
     """Keep in scratch what a loop would otherwise compute, or gather into lanes, again at each step."""
     done: dict[Expr, Expr] = {}
@@ -182,7 +190,7 @@ def _hoist(roots: Sequence[Expr], loops: Loops, lane: Expr | None) -> list[Expr]
         if any(inner.op == "running" and _streams(inner) for inner in varying):
             return False
         cost = sum(OPERATIONS[e.op].cost if e.op in OPERATIONS else 8 * (e.op == "reduce") for e in varying)
-        if cost < _WORTH_KEEPING and not (lane and lane in expr.free and _awkwardness([expr], lane)):
+        if cost < _WORTH_KEEPING and not (lane and lane in expr.free and _is_scattered(expr, axes, lane)):
             return False
         (table,) = _hoist([forms.bind("table", expr.dtype, None, axes, expr)], loops, lane)
         done[expr] = forms.lookup(table, ix.flatten(axes))

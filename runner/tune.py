@@ -27,7 +27,7 @@ from autotune.runner.timer import PROFILER, Timer
 
 _REAL_INPUTS = "give real inputs (--arg FILE.npy, --inputs, or arrays in Python)"
 _FLOAT_TYPES = {"bf16": jnp.bfloat16, "f16": jnp.float16, "f32": jnp.float32}
-_CLEAR_GAIN = 0.7
+_CLEAR_GAIN, _LARGE_GAIN = 0.7, 0.45
 
 
 def tune(
@@ -72,7 +72,7 @@ def tune(
             overtime = log.elapsed - began_final
             if rivals < max(2, job.topn - 1):
                 return rivals >= 2 and overtime > max(budget, 30)
-            return rivals >= max(5, job.topn) or overtime + compile_seconds > 0.1 * budget
+            return rivals >= max(5, job.topn) or overtime + compile_seconds > 0.3 * budget
 
         began_final = log.elapsed
         choices = _choices(compiler, search, finalists, model)
@@ -135,6 +135,7 @@ def _choices(
         (best, "the best of each group"),
         ({g: t for g in passed if (t := model[g]) and t in passed[g]}, "the cost model's pick"),
         (pick(0, _CLEAR_GAIN), "only the clear gains"),
+        (pick(0, _LARGE_GAIN), "only the large gains"),
         (pick(0, float("inf")), "a kernel for every group"),
         ({g: t for g, t in best.items() if not compiler.groups[g].in_loop}, "no kernels in loops"),
     ]

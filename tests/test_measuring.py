@@ -39,19 +39,24 @@ def tuned(function, *specs, donated=(), **options):
 
 
 def test_equal_groups_are_searched_once_and_donation_is_honoured():
-    def layers(x, w):
+    def layers(x):
         for _ in range(3):
-            x = normalise(x @ w)
+            x = jax.lax.sort(normalise(x))
         return x
 
     before = launches()
-    outcome, kernels, programs = tuned(layers, f32(256, 256), f32(256, 256), donated=[0])
+    outcome, kernels, programs = tuned(layers, f32(64, 300), donated=[0])
     assert launches() > before
-    assert len({trial.scope for trial in kernels}) == 1
+    groups = Compiler(Program.export(layers, f32(64, 300), donated=[0])).groups
+    digests = [group.digest for group in groups]
+    leaders = [digests.index(digest) for digest in digests]
+    assert len(set(leaders)) < len(groups)
+    assert {trial.scope for trial in kernels} <= {groups[g].name for g in leaders}
     assert {trial.status for trial in kernels + programs} == {"ok"}
     assert sum(solution.is_default for solution in outcome.solutions) == 1
     generated = next(solution for solution in outcome.solutions if not solution.is_default)
-    assert generated.config[0] and generated.config == generated.config[:1] * 3
+    assert any(generated.config)
+    assert generated.config == [generated.config[g] for g in leaders]
 
 
 @pytest.mark.parametrize("spoiled", [0xFF, 0x7B], ids=["at once", "under the second poison"])

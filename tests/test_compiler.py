@@ -18,7 +18,7 @@ from autotune.core.fusion.cuts import Fusion
 from autotune.core.ir import inline
 from autotune.core.runtime import kernels
 from autotune.core.tiling.space import Limits
-from autotune.core.tiling.tiling import Tiling
+from autotune.core.tiling.tiling import Nest, Tiling
 
 CASES = workloads.CORE | workloads.WIDE | workloads.WHOLE
 
@@ -105,6 +105,27 @@ def test_a_costly_value_under_a_stencil_slides_through_scratch():
     choice = every_group(compiler)
     assert "at the first" in compiler.show("loops", choice)
     np.testing.assert_allclose(*run(compiler, choice, x), function(x), atol=1e-5)
+
+
+def test_sums_of_differences_along_each_axis_share_one_pass():
+    x = normal(130, 128, 131)
+    compiler = compiler_for(workloads.roughness, x)
+    choice = every_group(compiler)
+    assert compiler.describe(0, choice[0]).count("two-phase") == 1
+    np.testing.assert_allclose(*run(compiler, choice, x), workloads.roughness(np.float64(x)), 1e-5)
+
+
+def test_a_wrapped_and_a_padded_row_may_lead_to_the_same_next_row():
+    def function(x):
+        rows = jnp.tanh(x)
+        return rows + jnp.roll(rows, 1, 0) + jnp.pad(rows, ((1, 0), (0, 0)))[:-1] + jnp.roll(rows, 1, 1)
+
+    x = normal(4, 2400)
+    compiler = compiler_for(function, x)
+    fusion, nest = Fusion(1000, 6, 0, 2), Nest((0, 1), 1, 1, (1, 1))
+    np.testing.assert_allclose(
+        *run(compiler, (Tiling(fusion, (nest,), ((1, 1),), 1),), x), function(x), atol=1e-5
+    )
 
 
 def test_empty_axes():

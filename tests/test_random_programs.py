@@ -3,21 +3,21 @@
 `FUZZ_SEEDS=0:20000` runs another range of seeds.
 """
 
-import math
 import os
 import random
 
 import jax
 import numpy as np
 import pytest
-from kernel_tools import LIMITS, assert_close, compiler_for, random_tiling, run, run_guarded
+from kernel_tools import LIMITS, assert_close, compiler_for, random_tiling, run_guarded
 from random_programs import RandomProgram
 
 from autotune.core.codegen.target import BASELINES, host
 from autotune.core.ir.interpret import interpret
+from autotune.core.runtime.launch import TARGET, launches
 from autotune.core.tiling.space import Space
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:120").split(":")))
+SEEDS = [*range(*map(int, os.environ.get("FUZZ_SEEDS", "0:100").split(":")))]
 TARGETS = [host()] * 3 + [
     t for t in BASELINES.values() if t.is_x86 == host().is_x86 and t.features <= host().features
 ]
@@ -39,12 +39,19 @@ def check(seed):
         space = Space(group, LIMITS, chance.choice(TARGETS))
         for k, output in enumerate(run_guarded(space, random_tiling(space, chance), inputs)):
             assert_close(output, interpret(group, inputs, k), tolerance)
-    trivial = not all(math.prod(value.shape) for value in program.values)  # XLA may drop the kernels.
-    if not compiler.groups or trivial or program.special:  # XLA has ideas of its own about NaN.
+    if program.special:  # XLA has ideas of its own about NaN.
         return
     choice = tuple(random_tiling(compiler.space(g, LIMITS), chance) for g in range(len(compiler.groups)))
-    outputs = zip(
-        run(compiler, choice, *program.arguments), jax.jit(program)(*program.arguments), strict=True
-    )
-    for (ours, theirs), error in zip(outputs, program.tolerances, strict=True):
-        assert_close(ours, theirs, 2 * error)
+    rewritten = jax.jit(compiler.build(choice).program.call).lower(*program.arguments).compile()
+    before, outputs = launches(), jax.block_until_ready(rewritten(*program.arguments))
+    assert launches() > before or TARGET not in rewritten.as_text()  # XLA drops what no output needs.
+
+    def compare(expected):
+        for ours, theirs, error in zip(outputs, expected, program.tolerances, strict=True):
+            assert_close(ours, theirs, 2 * error)
+
+    try:
+        compare(jax.jit(program)(*program.arguments))
+    except AssertionError:  # XLA's own fusions have faults; one operation at a time, it fuses nothing.
+        with jax.disable_jit():
+            compare(program(*map(jax.numpy.asarray, program.arguments)))

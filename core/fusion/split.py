@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from autotune.core.fusion.cuts import SHORT, Fusion, domain
 from autotune.core.fusion.group import Stage
@@ -17,20 +17,45 @@ _ROWS_PER_SLICE = 2048  # Sums held in memory add one row after another, so slic
 
 def split_reductions(stages: Sequence[Stage], fusion: Fusion) -> tuple[dict[int, Stage], set[int]]:
     """The stages by number, in topological order, and the numbers of the new ones, which must be stored."""
-    result: dict[int, Stage] = {}
-    added: set[int] = set()
     heaviest: list[float] = []  # The most work in any one stage up to each.
+    inputs: list[set[int]] = []  # The large inputs that each is made from.
+    counts: dict[int, int] = {}
     for k, stage in enumerate(stages):
         heaviest.append(max([stage.work, *(heaviest[source] for source in stage.reads)]))
+        own = {k} if stage.expr is None and stage.type.size >= _LEAST_WORK else set()
+        inputs.append(own.union(*(inputs[source] for source in stage.reads)))
         if heaviest[k] >= _LEAST_WORK and (slices := _slices(stage, fusion)):
-            assert stage.expr
-            halves = _ordered if stage.expr.fold in forms.ORDERED_FOLDS else _plain
+            counts[k] = slices
+    result: dict[int, Stage] = {}
+    added: set[int] = set()
+    for k, stage in enumerate(stages):
+        if k in counts and (expr := stage.expr):
             first = len(stages) + len(added)
-            *partials, stage = halves(stage, stage.expr, slices, first)
+            if expr.fold in forms.ORDERED_FOLDS:
+                *partials, stage = _ordered(stage, expr, counts[k], first)
+            else:
+                kin = [stages[j].expr for j in counts if inputs[j] & inputs[k] and stages[j].at == stage.at]
+                *partials, stage = _plain(stage, _stretched(expr, filter(None, kin)), counts[k], first)
             result.update(enumerate(partials, first))
             added.update(range(first, first + len(partials)))
         result[k] = stage
     return result, added
+
+
+def _stretched(expr: Expr, others: Iterable[Expr]) -> Expr:
+    """A reduction over the extents of others that are nearly the same, as for differences along each axis
+    of one array, so that they can share one pass."""
+    own = extents = [a.extent for a in expr.axes]
+    for theirs in ([a.extent for a in other.axes] for other in others):
+        if len(theirs) == len(own) and all(abs(m - n) * 16 <= n for m, n in zip(theirs, own, strict=True)):
+            extents = list(map(max, extents, theirs))
+    if extents == own:
+        return expr
+    axes = forms.positions(extents, tuple(expr.free))
+    (value,) = forms.substitute(expr.args, dict(zip(expr.axes, axes, strict=True)))
+    inside = [condition for a, extent in zip(axes, own, strict=True) for condition in forms.within(a, extent)]
+    idle = forms.const(value.dtype, forms.identity(expr.fold, value.dtype))
+    return forms.bind("reduce", expr.dtype, expr.fold, axes, forms.guard(inside, value, idle))
 
 
 def _slices(stage: Stage, fusion: Fusion) -> int:

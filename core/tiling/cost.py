@@ -51,7 +51,8 @@ def estimate(census: Census, nest: Nest, parts: Sequence[int]) -> Estimate:
     )
     memory = traffic(census.streams, model.step, model.parts)
     if nest.stream:  # It spares reading the outputs first, but throws them out of a cache that they may fit.
-        memory *= 0.85 if footprint(census.streams) > machine.L3 else 1.1
+        fresh = any(s.buffer.size * s.buffer.dtype.size >= machine.MAPPED for s in census.phase.sinks)
+        memory *= 0.85 if footprint(census.streams) > machine.L3 and not fresh else 1.1
     # A tail's lanes are rounded up to a power of two.
     scratch = sum(
         aligned(t.size * (2 * census.native if t.place.lane else 1)) * model.copies(t.place)

@@ -9,6 +9,8 @@ LATENCY = 3  # Of one arithmetic instruction.
 WINDOW = 96  # Instructions that a core looks ahead for independent work.
 
 L1, L2, L3 = 32 << 10, 768 << 10, 20 << 20  # What stays in each cache, a little under its size.
+TRANSLATED = 8 << 20  # What the cache of page addresses covers.
+MAPPED = 32 << 20  # From this size on, the C library maps fresh pages for every buffer.
 BYTES_PER_CYCLE = {L2: 48, L3: 26}  # For one core, from the smallest cache that holds the data.
 MEMORY_BYTES_PER_CYCLE = 9
 FRESH_BYTES_PER_CYCLE = 3

@@ -146,8 +146,9 @@ def sliding(roots: Sequence[Expr], loop: Expr, bound: Collection[Expr]) -> list[
     if len(tables) < 2:
         return []
     later = forms.substitute(tables, {loop: ix.shift(loop, 1)})
-    following = {now: then for now, then in zip(tables, later, strict=True) if then in tables}
-    runs = [[table] for table in following if table not in following.values()]
+    before = {then: now for now, then in zip(tables, later, strict=True) if then in tables}
+    following = {now: then for then, now in before.items()}  # A row is in one run only.
+    runs = [[table] for table in following if table not in before]
     for run in runs:
         while run[-1] in following:
             run.append(following[run[-1]])

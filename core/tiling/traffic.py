@@ -33,7 +33,7 @@ def traffic(
 ) -> float:
     """`step` gives the positions that a loop takes at once, and `parts` the tiles of the phase's own loops."""
     total = footprint(streams)
-    sweeps: dict[Buffer, dict[int, tuple[float, float]]] = defaultdict(dict)
+    sweeps: dict[Buffer, dict[object, tuple[float, float]]] = defaultdict(dict)
     rows: dict[Buffer, int] = defaultdict(int)
     for buffer, place, strides, sweep in streams:
         size, loops = buffer.dtype.size, [(a, s) for a, s in zip(place.loops, strides, strict=True) if a]
@@ -45,7 +45,8 @@ def traffic(
         # A later sweep finds the data wherever one step of the outermost loop fits.
         between = _touched(walks, 0 if loops and loops[0][0] in parts else -1) * size
         again = _moving(buffer, walks, between) if between > machine.L1 else 0
-        sweeps[buffer][sweep] = max(sweeps[buffer].get(sweep, (0, 0)), (_moving(buffer, walks, total), again))
+        which = (sweep, place.loops)
+        sweeps[buffer][which] = max(sweeps[buffer].get(which, (0, 0)), (_moving(buffer, walks, total), again))
     cycles = 0.0
     for costs in sweeps.values():
         first, *later = sorted(costs.values(), reverse=True)
@@ -74,4 +75,5 @@ def _moving(buffer: Buffer, walks: list[Walk], among: int) -> float:
             touched, steps = size * _touched(walks, k), -(-walk.extent // walk.step) * walk.tiles
             cycles += repeats * (steps - 1) * whole / machine.bandwidth(touched) * (touched > machine.L1)
             repeats *= steps
-    return cycles * (1 + bool(gap) * (384 if gap % 4096 == 0 else 192) / (run * size))
+    paged = gap >= 4096 and buffer.size * size > machine.TRANSLATED  # Each run starts with a page walk.
+    return cycles * (1 + bool(gap) * (192 + 192 * (gap % 4096 == 0) + 512 * paged) / (run * size))

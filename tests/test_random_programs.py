@@ -1,6 +1,6 @@
 """Random programs, shapes and tilings against the float64 interpreter, and that against JAX.
 
-`FUZZ_SEEDS=0:20000` runs another range of seeds.
+`FUZZ_SEEDS=1000:2000` runs other seeds. A process can load the code of a few thousand at most.
 """
 
 import os
@@ -17,7 +17,7 @@ from autotune.core.ir.interpret import interpret
 from autotune.core.runtime.launch import TARGET, launches
 from autotune.core.tiling.space import Space
 
-SEEDS = [*range(*map(int, os.environ.get("FUZZ_SEEDS", "0:100").split(":")))]
+SEEDS = [*range(*map(int, os.environ.get("FUZZ_SEEDS", "0:160").split(":")))]
 TARGETS = [host()] * 3 + [
     t for t in BASELINES.values() if t.is_x86 == host().is_x86 and t.features <= host().features
 ]
@@ -39,7 +39,7 @@ def check(seed):
         space = Space(group, LIMITS, chance.choice(TARGETS))
         for k, output in enumerate(run_guarded(space, random_tiling(space, chance), inputs)):
             assert_close(output, interpret(group, inputs, k), tolerance)
-    if program.special:  # XLA has ideas of its own about NaN.
+    if program.special or seed % 4:  # XLA is slow to compile, and has ideas of its own about NaN.
         return
     choice = tuple(random_tiling(compiler.space(g, LIMITS), chance) for g in range(len(compiler.groups)))
     rewritten = jax.jit(compiler.build(choice).program.call).lower(*program.arguments).compile()

@@ -18,6 +18,7 @@ class Result(Record):
     generation: Path | None  # none if it could not be stored
     reused: bool  # it was in the store already, so nothing was measured
     candidates_measured: int
+    candidates_dropped: int = 0  # of a tunable's configurations
     elapsed_s: float
     solutions: list[Solution]  # best first
     leftovers: list[Leftover]
@@ -37,6 +38,7 @@ class Result(Record):
             generation=path,
             reused=reused,
             candidates_measured=0 if reused else ranking.candidates_measured,
+            candidates_dropped=ranking.candidates_dropped,
             elapsed_s=0.0 if reused else ranking.elapsed_s,
             solutions=ranking.top(topn),
             leftovers=list(ranking.leftovers),
@@ -47,6 +49,10 @@ class Result(Record):
             f"  {rank}. {format_time(s.time_us):>9} {s.speedup:6.2f}x  {'; '.join(s.words())}"
             for rank, s in enumerate(self.solutions, 1)
         ]
+        if self.candidates_dropped:
+            rows.append(
+                f"  Dropped {self.candidates_dropped}; `autotune inspect {self.name} --all` says why."
+            )
         return "\n".join([*map(repr, self.tunables), f"{self.name}({self.signature}), {self.source}", *rows])
 
     __str__ = __repr__

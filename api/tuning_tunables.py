@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from autotune import tuning
+from autotune.core.engine import cache
 from autotune.core.runtime.capture import NotExportable
 from autotune.core.tunable import scope, serving
 from autotune.core.tunable.call import Call
@@ -58,6 +59,7 @@ def tune(request: tuning.Request, declared: Declaration, call: Call, guard: Guar
             return _default_alone(request, problem, str(error))
         stored = None if request.force and not request.check else problem.store.lookup(key)
         if stored and _holds(request, problem, exporter, stored):
+            cache.refresh()  # Another process may have stored it since this one last looked.
             return Result.of(
                 request.name, key.signature, stored.ranking, settings.topn, stored.path, reused=True
             )
@@ -93,7 +95,7 @@ def _holds(request: tuning.Request, problem: Problem, exporter: Exporter, stored
         if winner == problem.default.id:
             return True
         return winner in exporter.menu.configs and exporter.digest(winner) == known.get(winner)
-    if stored.ranking.topn < request.settings.topn or Menu.NAME not in known:
+    if stored.ranking.topn < request.settings.topn or stored.ranking.notes or Menu.NAME not in known:
         return False
     return all(exporter.digest(name) == digest for name, digest in known.items())
 
@@ -150,6 +152,7 @@ def _ranked(problem: Problem, exporter: Exporter, outcome: Outcome, seconds: flo
         budget_s=problem.settings.budget or 0.0,
         elapsed_s=seconds,
         candidates_measured=sum(candidate.status == "ok" for candidate in tried.values()),
+        candidates_dropped=sum(candidate.status != "ok" for candidate in tried.values()),
         notes=tuple(outcome.notes),
     )
     skipped = itertools.islice(_skipped(problem, exporter, tried), _MOST_SKIPPED)

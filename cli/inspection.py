@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -117,7 +118,7 @@ def _describe(page: Page, status: Status, manifest: Manifest, ranking: Ranking, 
 
 
 def _candidates(page: Page, candidates: Sequence[Candidate]) -> None:
-    ordered = sorted(candidates, key=lambda c: (len(c.group or ""), c.group or "", not c.time_us, c.time_us))
+    ordered = sorted(candidates, key=lambda c: (len(c.group or ""), c.group or "", c.time_us or math.inf))
     rows: list[list[Cell]] = [
         [
             c.group or "whole",
@@ -127,7 +128,9 @@ def _candidates(page: Page, candidates: Sequence[Candidate]) -> None:
         ]
         for c in ordered
     ]
-    page.table(["group", ">time", ">spread", ">predicted", "status", "~candidate"], rows)
+    headers = ["group", ">time", ">spread", ">predicted", "status", "~candidate"]
+    shown = (1, 2, 4, 5) if ordered[0].params else range(6)  # A tunable has no groups and no cost model.
+    page.table([headers[i] for i in shown], ([row[i] for i in shown] for row in rows))
 
 
 def _state(status: Status) -> Cell:

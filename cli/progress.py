@@ -109,6 +109,9 @@ class Reporter:
             operations = list(dict.fromkeys(leftover.operation for leftover in result.leftovers))
             listed = ", ".join(operations[:6]) + ", ..." * (len(operations) > 6)
             page.line((f"  Left with XLA: {listed}. `autotune inspect {result.name}` says why.", "dim"))
+        if result.candidates_dropped:
+            dropped = common.count(result.candidates_dropped, "configuration")
+            page.line((f"  Dropped {dropped}. `autotune inspect {result.name} --all` says why.", "yellow"))
         page.line((f"  {_provenance(result)}", "dim"))
         page.line(
             (f"  Stored in {short_path(result.generation)}" if result.generation else "  Not stored.", "dim")

@@ -147,6 +147,7 @@ class Ranking(Record):
     budget_s: Time = 0.0
     elapsed_s: Time = 0.0
     candidates_measured: Count = 0
+    candidates_dropped: Count = 0  # of a tunable's configurations
     groups: tuple[GroupInfo, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
     notes: tuple[str, ...] = ()  # advice for the user, such as a request for real inputs

@@ -27,7 +27,7 @@ X = jnp.linspace(1, 2, 256)
 CRASHING = b"""
     from autotune.runner.timer import Timer
     compile = Timer.compile
-    Timer.compile = lambda program, *rest: os.abort() if b"explode" in program.module else compile(program, *rest)
+    Timer.compile = lambda p, *inputs: os.abort() if b"explode" in p.module else compile(p, *inputs)
     serve("""
 
 
@@ -63,6 +63,7 @@ def test_each_bad_configuration_is_dropped_with_its_reason_and_the_fast_one_is_s
         ({"how": "slow"}, True),
     ]
     assert (result.source, result.candidates_measured, kernel.best(X)) == ("measured", 2, {"how": "fast"})
+    assert "Dropped 7;" in str(result)
     np.testing.assert_array_equal(kernel(X), X + table)
 
     fates = {c["params"]["how"]: f"{c['status']}: {c['reason']}" for c in candidates("kernel")}

@@ -15,7 +15,7 @@ from commands import run, run_json
 from stores import make_key, publish
 
 import autotune
-from autotune.cluster import dispatch, receipt, worker
+from autotune.cluster import dispatch, receipt, scheduler, worker
 from autotune.core.runtime.launch import launches
 from autotune.loading import Loader
 from autotune.manifests import hardware, status
@@ -56,18 +56,18 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def scheduler(tmp_path_factory):
+def cluster(tmp_path_factory):
     with Nodes(tmp_path_factory.mktemp("cluster")) as nodes:
         nodes.client = nodes.enter_context(distributed.Client(nodes.address, set_as_default=False))
         yield nodes
 
 
 @pytest.fixture
-def nodes(scheduler):
-    yield scheduler
-    for name in scheduler.processes.keys() - {"scheduler"}:
-        scheduler.kill(name)
-    until(lambda: not scheduler.client.nthreads())
+def nodes(cluster):
+    yield cluster
+    for name in cluster.processes.keys() - {"scheduler"}:
+        cluster.kill(name)
+    until(lambda: not cluster.client.nthreads())
 
 
 def start(nodes, **setups):
@@ -167,6 +167,8 @@ def test_unfit_and_missing_workers_are_named(nodes, monkeypatch):
     message = run(*words, status=1).stderr
     assert f"has no jax-autotune; install jax-autotune=={status.versions()['jax-autotune']}" in message
     assert "has jax-autotune 0.0.1; install" in message
+    a_worker = next(iter(nodes.client.nthreads()))
+    assert "no Dask scheduler answers" in run(*words[:-1], a_worker, status=1).stderr
     assert not Path("store").exists()
 
 
@@ -178,13 +180,17 @@ def test_a_malformed_address_is_wrong_usage(address, monkeypatch):
     assert "such as tcp://host:8786" in run(*DENSITY, "--dim", "N=8", "--cluster", address, status=2).stderr
 
 
-def test_an_address_without_a_scheduler(monkeypatch):
-    monkeypatch.setattr(dispatch, "CONNECT_SECONDS", 0.3)
+@pytest.mark.parametrize("listening", [False, True])
+def test_an_address_without_a_scheduler(listening, monkeypatch):
+    monkeypatch.setattr(scheduler, "CONNECT_SECONDS", 0.3)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
+        if listening:
+            silent.listen()
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         error = run_json(*DENSITY, "--dim", "N=8", "--cluster", address, status=1)["error"]
-    assert f"no Dask scheduler answers at {address}" in error
+        assert f"no Dask scheduler answers at {address}" in error
+        assert "TLS needs" in run(*DENSITY, "--dim", "N=8", "--cluster", f"tls://{address}", status=2).stderr
 
 
 def test_without_dask_the_extra_is_named(monkeypatch):

@@ -12,21 +12,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import distributed
-from distributed.comm import parse_address, parse_host_port
-from distributed.comm.registry import get_backend
 
 from autotune import batch, tuning
-from autotune.cluster import receipt, worker
+from autotune.cluster import receipt, scheduler, worker
 from autotune.cluster.roster import Roster
 from autotune.cluster.worker import Worker, kind_of
 from autotune.core.runtime.program import Program
-from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError, UsageError, quote
+from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError
 from autotune.manifests.schema import Key
 from autotune.manifests.store import Store
 from autotune.result import Result
 from autotune.runner.log import summary
 
-CONNECT_SECONDS = 10.0
 PATIENCE_SECONDS = 60.0  # For a first worker, or for one to replace the last of its kind.
 MAX_ATTEMPTS = 3
 
@@ -55,20 +52,7 @@ class Running(NamedTuple):
 
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[Cluster]:
-    try:
-        scheme, location = parse_address(address)
-        get_backend(scheme)
-        host, port = parse_host_port(location)
-        if not host or not 0 < port < 1 << 16:
-            raise ValueError
-    except ValueError:
-        raise UsageError(f"{quote(address)} is not a scheduler's address, such as tcp://host:8786") from None
-    try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, TypeError, RuntimeError) as error:  # Dask has the last two for TLS that is not set up.
-        why = summary(error.__cause__ or error)
-        raise AutotuneError(f"no Dask scheduler answers at {address} ({why})") from None
-    with client:
+    with scheduler.client(address) as client:
         yield Cluster(client, address)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from autotune import rankings
 from autotune.core.compiler import Compiler, ProgramTooLarge, code_version
-from autotune.core.engine import cache, keys
+from autotune.core.engine import cache, ffi, keys
 from autotune.core.runtime.program import Program
 from autotune.manifests import staging, status
 from autotune.manifests.container import Kernel
@@ -52,7 +52,9 @@ def tune(request: Request, program: Program, signature: str, inputs: Sequence[An
     settings = request.settings
     try:
         compiler = Compiler(program)
-    except ProgramTooLarge as error:
+        if not (request.check or request.defer):
+            ffi.require({})
+    except (ProgramTooLarge, ffi.UnknownFFI) as error:
         return untunable(request, signature, str(error))
     key = keys.key_for(compiler, signature, settings)
     if request.defer:

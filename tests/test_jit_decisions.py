@@ -156,13 +156,14 @@ def test_a_failure_of_ours_runs_the_default_warns_once_and_is_not_retried(step, 
     assert_same(results[0], density(X))
 
 
-def test_a_program_that_xla_refuses_runs_the_default(monkeypatch):
+@pytest.mark.parametrize("outer", [lambda f: f, jax.jit], ids=["called", "under an outer jit"])
+def test_a_program_that_xla_refuses_runs_the_default(monkeypatch, outer):
     def unknown_target(self, program, x):
         return [jax.ffi.ffi_call("unregistered", jax.ShapeDtypeStruct((256,), x.dtype))(x)]
 
     monkeypatch.setattr("autotune.core.runtime.capture.Capture.call", unknown_target)
     with pytest.warns(autotune.AutotuneWarning, match="unregistered"):
-        assert_same(autotune.jit(density)(X), density(X))
+        assert_same(outer(autotune.jit(density))(X), density(X))
 
 
 def test_what_cannot_be_exported_says_why():

@@ -15,6 +15,7 @@ import jax
 from autotune.core.engine import cache, policy, recording
 from autotune.core.engine.background import worker
 from autotune.core.engine.entry import Entry
+from autotune.core.engine.ffi import UnknownFFI
 from autotune.core.engine.primitive import Flat
 from autotune.core.engine.request import Miss, Plan, Request, label
 from autotune.core.engine.signatures import Args, Kwargs, Parameters
@@ -71,7 +72,8 @@ class Decider:
             if count := recording.counter(request):
                 count()
             plan = request.known() or request.untuned()
-            solution = request.build(plan)
+            if solution := request.build(plan):
+                _rehearse(solution, body)
         except (Miss, AutotuneWarning):
             raise
         except Exception as error:
@@ -154,6 +156,8 @@ class Decider:
             self._report(str(entry), error)
 
     def _report(self, call: str, error: Exception) -> None:
+        if isinstance(error, UnknownFFI):
+            _warn_once(f"Every function runs as under jax.jit, because {error}")
         if isinstance(error, NotExportable):
             return
         log.debug("%s could not be compiled", call, exc_info=error)
@@ -167,6 +171,17 @@ class Decider:
         with cache.lock:
             if not entry.evicted:
                 cache.admit(entry, settings.cache_entries, settings.cache_bytes)
+
+
+def _rehearse(solution: Flat, body: Body) -> None:
+    """Compile a solution alone. If XLA refused it as part of the outer function, that would be too late."""
+    specs = (jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in body.jaxpr.in_avals)
+    jax.jit(solution).lower(*specs).compile()
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, AutotuneWarning, stacklevel=1)
 
 
 def _install(entry: Entry, plan: Plan, executable: Any = None) -> None:

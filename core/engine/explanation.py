@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from autotune.core.engine import keys
+from autotune.core.engine import ffi, keys
 from autotune.core.engine.decisions import Decider
 from autotune.core.engine.entry import Entry
 from autotune.core.engine.request import Miss, Plan, Request, Source, label
@@ -43,6 +43,8 @@ def explain(decider: Decider, entry: Entry) -> Explanation:
     try:
         request = decider.request(entry, decider.settings())
         plan, compiler = _next_plan(decider, entry, request), request.compiler
+        if plan.has_kernels:
+            ffi.require(plan.objects)
     except NotExportable as error:
         return Explanation(name, text, "default", str(error))
     hit = plan.stored and plan.source != "transferred"

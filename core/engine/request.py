@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from autotune.core.compiler import Choice, Compiler, ProgramTooLarge, code_version
-from autotune.core.engine import keys
+from autotune.core.engine import ffi, keys
 from autotune.core.engine.primitive import Flat
 from autotune.core.runtime.capture import Body, Capture, NotExportable, export
 from autotune.core.runtime.launch import lock
@@ -115,6 +115,7 @@ class Request:
         """The function to trace in place of the body, if the plan has any kernels."""
         if not plan.has_kernels:
             return None
+        ffi.require(plan.objects)
         program = self.compiler.build(plan.choice, plan.objects).program
         return functools.partial(self.capture.call, program)
 

@@ -82,9 +82,10 @@ def _rounds(specs: Sequence[Any], given: Sequence[jax.Array | None], seed: int) 
         yield _tries(
             specs, [None if is_inexact(s.dtype) else a for s, a in zip(specs, given, strict=True)], seed
         )
+    small = [a if a is not None and a.size <= 2 and not is_inexact(a.dtype) else None for a in given]
     if any(array is not None and array.size > 2 and not is_inexact(array.dtype) for array in given):
-        small = [a if a is not None and a.size <= 2 and not is_inexact(a.dtype) else None for a in given]
         yield _tries(specs, small, seed)
+    yield _uneven_tries(specs, small, seed)
 
 
 def _tries(specs: Sequence[Any], given: Sequence[jax.Array | None], seed: int) -> Iterator[Arrays]:
@@ -94,6 +95,29 @@ def _tries(specs: Sequence[Any], given: Sequence[jax.Array | None], seed: int) -
             jax.device_put(_generate(spec, attempt, random)) if array is None else array
             for spec, array in zip(specs, given, strict=True)
         ]
+
+
+def _uneven_tries(specs: Sequence[Any], given: Sequence[jax.Array | None], seed: int) -> Iterator[Arrays]:
+    """A test over a whole row has one answer for all rows that are drawn alike. So make the rows differ, then
+    the columns: in every argument at once, and in each of the first few alone."""
+    plain = next(_tries(specs, given, seed))
+    free = [i for i, array in enumerate(given) if array is None and plain[i].size > 2]
+    for axis in (0, -1):
+        for chosen in dict.fromkeys([tuple(free), *((i,) for i in free[:3])]) if free else ():
+            yield [_uneven(array, axis) if i in chosen else array for i, array in enumerate(plain)]
+
+
+def _uneven(array: jax.Array, axis: int) -> jax.Array:
+    """Slices along `axis` are in turn zero, one, negative, positive, large, not finite, and as they were."""
+    values = np.array(array)
+    slices, period = np.moveaxis(values, axis, 0), 11
+    slices[0::period], slices[1::period] = 0, 1
+    if jnp.issubdtype(values.dtype, jnp.floating) or jnp.issubdtype(values.dtype, jnp.signedinteger):
+        slices[2::period], slices[3::period] = -abs(slices[2::period]) - 1, abs(slices[3::period]) + 1
+    if jnp.issubdtype(values.dtype, jnp.floating):
+        slices[4::period] = 1000 * slices[4::period]
+        slices[5::period], slices[6::period] = np.nan, np.inf
+    return jax.device_put(values)
 
 
 def _generate(spec: Any, attempt: int, random: np.random.Generator) -> np.ndarray:

@@ -115,6 +115,23 @@ def test_other_ranges_are_tried_until_the_outputs_say_something(function, shapes
     assert np.count_nonzero(output) > output.size / 2
 
 
+@pytest.mark.parametrize(
+    ("function", "types"),
+    [
+        (lambda a, b: (jnp.square(a[:, None] - b).sum(-1) < 1e4).all(1), ["float32", "float32"]),
+        (lambda x: jnp.isnan(x).any(1), ["bfloat16"]),
+        (lambda x: (x < 0).all(0), ["int8"]),
+        (lambda a, b: (a == b).all(1), ["uint32", "uint32"]),
+        (lambda mask: mask.any(1), ["bool"]),
+    ],
+    ids=["all within reach", "any NaN", "all negative", "equal rows", "any set"],
+)
+def test_a_test_over_whole_rows_gets_inputs_with_both_answers(function, types):
+    specs, jitted = [jax.ShapeDtypeStruct((64, 64), jnp.dtype(name)) for name in types], jax.jit(function)
+    _, [output] = inputs.find(lambda arrays: [jitted(*arrays)], specs, [None] * len(specs), seed=0)
+    assert output.any() and not output.all()
+
+
 def test_given_inputs_are_kept_unless_they_say_nothing():
     x = normal(4, 8)
     assert found(jax.nn.softmax, [(4, 8)], [x])[0][0] is x

@@ -60,7 +60,7 @@ def _complete(_: click.Context, __: click.Parameter, start: str) -> list[Any]:
 )
 @click.option("--topn", metavar="N", type=int, help="Solutions to keep, 1 to 1024. Default: 3.")
 @click.option(
-    "--budget", metavar="SECONDS", help="Time to measure each target and shape. Default: 5, or more."
+    "--budget", metavar="SECONDS", help="Time to measure each target and shape. Default: 7, or more."
 )
 @click.option("--pgo/--no-pgo", default=None, help="Measure (the default), or rank by the cost model alone.")
 @click.option("--require-measured", is_flag=True, default=None, help="Fail where measuring fails.")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from autotune.core.engine.request import Request
+from autotune.core.runtime.capture import anonymous
 from autotune.manifests import profile
 from autotune.manifests.errors import AutotuneWarning, StoreError
 
@@ -20,7 +21,7 @@ def counter(request: Request) -> Callable[[], None] | None:
     if not (root := os.environ.get(profile.VARIABLE)):
         return None
     recorder, digest = _recorder(root), request.compiler.digest
-    program = request.capture.program.to_bytes()
+    program = anonymous(request.capture.program).to_bytes()
     _attempt(recorder, recorder.add, request.name, request.body.signature, digest, program)
     return functools.partial(_attempt, recorder, recorder.count, digest)
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import core
+from jax.extend.mlir import passmanager
 from jax.interpreters import partial_eval
 
 from autotune.core.runtime import constants
@@ -101,7 +102,15 @@ def capture(
         raise NotExportable(reason)
     body = Body.of(traced)
     leaves = _traced_leaves(traced, jax.tree.leaves((tuple(args), dict(kwargs))))
-    return dataclasses.replace(export(body), arguments=tuple(leaves[i] for i in body.kept))
+    exported, arguments = export(body), tuple(leaves[i] for i in body.kept)
+    return dataclasses.replace(exported, program=anonymous(exported.program), arguments=arguments)
+
+
+def anonymous(program: Program) -> Program:
+    """A program fit to be stored: without the paths and lines of the source that it was traced from."""
+    module = program.parse()
+    passmanager.PassManager.parse("builtin.module(strip-debuginfo)", module.context).run(module.operation)
+    return program.with_module(module)
 
 
 def obstacle(traced: jax.stages.Traced, keywords: Mapping[str, Any]) -> str | None:

@@ -44,10 +44,9 @@ class Store:
 
     def nearest(self, key: Key) -> Generation | None:
         """The closest other key of the same family and platform: another shape, machine or settings."""
-        scale = int(key.id[8:11], 16)
         others = {entry.key: entry for entry in reversed(self._trusted_entries(key.id[:8]))}
         others.pop(key.id, None)
-        close = sorted(others.values(), key=lambda entry: abs(int(entry.key[8:11], 16) - scale))
+        close = sorted(others.values(), key=lambda entry: _size_gap(entry.key, key.id))
         related = [
             manifest
             for manifest in self._manifests(close[:_NEIGHBOURS])
@@ -74,11 +73,19 @@ class Store:
                 except StoreError as error:
                     return f"{entry.folder}: {error}"
         similar = [e for e in entries if e.key != key_id and (e.key[:8] == key_id[:8] or e.name == name)]
-        similar.sort(key=lambda e: (e.key[:11] != key_id[:11], e.key[8:11] != key_id[8:11]))
+        similar.sort(key=lambda e: (e.key[:8] != key_id[:8], _size_gap(e.key, key_id)))
         keys = [manifest.key for manifest in self._manifests(similar[:_NEIGHBOURS])]
         if not keys:
             return f"nothing is stored for this function in {self.root}"
-        closest = min(keys, key=lambda k: (k.digest != key.digest, k.signature != key.signature))
+        closest = min(
+            keys,
+            key=lambda k: (
+                k.digest != key.digest,
+                k.signature != key.signature,
+                k.family != key.family,
+                _distance(k, key),
+            ),
+        )
         return "; ".join(closest.differences(key))
 
     def open(self, folder: str) -> Generation:
@@ -125,6 +132,11 @@ class Store:
             except StoreError:
                 continue  # only a lookup of its own key reports a damaged generation
         return manifests
+
+
+def _size_gap(key_id: str, other: str) -> int:
+    """How far apart two keys' shapes are in size, as far as their ids tell."""
+    return abs(int(key_id[8:11], 16) - int(other[8:11], 16))
 
 
 def _distance(stored: Key, wanted: Key) -> tuple[float, int]:

@@ -6,6 +6,7 @@ import pytest
 from serving import assert_same, density, points, publish, run
 
 import autotune
+from autotune.core.engine import keys
 
 X, Y = points(256), points(200)
 
@@ -98,6 +99,18 @@ def test_a_win_of_the_default_is_transferred_to_close_shapes_only():
     f = autotune.jit(density, mode="strict")
     run(f, Y, generated=False), run(f, X)
     assert (f.explain(Y).source, f.explain(X).source) == ("transferred", "modeled")
+
+
+def test_a_far_shape_takes_only_a_solution_that_suits_it(monkeypatch):
+    def on_one_core(groups):
+        return [group.model_copy(update={"tiling": group.tiling | {"cores": 1}}) for group in groups]
+
+    monkeypatch.setattr(keys, "limits", lambda settings: keys.Limits(8, settings.max_workspace))
+    f, far = autotune.jit(density), jax.ShapeDtypeStruct((4096, 3), X.dtype)
+    publish(density, X, edit=on_one_core)
+    assert (f.explain(Y).source, f.explain(far).source) == ("transferred", "modeled")
+    publish(density, points(1500))
+    assert f.explain(far).source == "transferred"
 
 
 def test_other_hardware_is_transferred():

@@ -124,6 +124,13 @@ def test_a_miss_is_explained_by_the_key_field_that_differs(store, wanted, reason
     assert reason in store.explain_miss("forward", wanted)
 
 
+def test_a_miss_names_the_nearest_tuned_shape(store):
+    for extent in (1, 64, 512):
+        publish(store, make_key(extent))
+    for wanted, nearest in ((2, 1), (100, 64), (4096, 512)):
+        assert f"tuned for f32[{nearest}]," in store.explain_miss("forward", make_key(wanted))
+
+
 def test_a_ranking_past_the_manifest_s_limit_keeps_its_best_and_the_default(store):
     solutions = [
         Solution(is_default=t == 40, time_us=t, speedup=1, params={"a": "a" * 50_000}) for t in range(41)

@@ -23,6 +23,8 @@ from autotune.manifests.store import Store
 
 Source = Literal["measured", "transferred", "modeled", "default"]
 
+_MUCH_SLOWER = 1.5  # Below this, a measurement of another shape is trusted over the cost model.
+
 # A child forked while another thread is inside LLVM would wait for llvmlite's lock for ever.
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
@@ -141,10 +143,19 @@ class Request:
     def _transfer(self, generation: Generation) -> Plan | None:
         where = "other hardware or limits" if self._same_program(generation) else "another shape"
         plan = self._plan(generation, "transferred", f"the nearest result was measured for {where}")
-        # That XLA won says little about a shape of quite another size.
         pairs = zip(generation.manifest.key.extents, self.compiler.extents, strict=False)
         close = all(max(pair) <= 2 * min(pair) for pair in pairs)
-        return plan if plan and (plan.has_kernels or close) else None
+        return plan if plan and (close or self._suits(plan)) else None
+
+    def _suits(self, plan: Plan) -> bool:
+        """That XLA won, or that one core did, says little about a shape of quite another size."""
+        if not plan.has_kernels:
+            return False
+        limits = keys.limits(self.settings)
+        spaces = (self.compiler.space(g, limits) for g in range(len(plan.choice)))
+        each = zip(spaces, plan.choice, self.compiler.groups, strict=True)
+        us = sum((s.predict(t) if t else s.default_us) * group.repeats for s, t, group in each)
+        return us <= _MUCH_SLOWER * self.compiler.modeled(limits, 1)[0][1]
 
     def _plan(self, generation: Generation, source: Source, reason: str) -> Plan | None:
         try:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autotune.core.runtime.capture import NotExportable, signature
+from autotune.core.runtime.capture import NotExportable, signature, typed
 from autotune.core.tunable.call import Call
 from autotune.core.tunable.deadline import Overdue, deadline
 from autotune.core.tunable.problem import Problem
@@ -70,7 +70,7 @@ class Exporter:
         types, specs = self._problem.call.arrays, self._default.program().inputs
 
         def run(arrays: inputs.Arrays) -> list[Any]:
-            return self._reference_outputs(*map(_typed, arrays, types))
+            return self._reference_outputs(*map(typed, arrays, types))
 
         given = [None if array is None else jnp.asarray(array) for array in self.inputs]
         if not (found := inputs.find(run, specs, given, self._problem.settings.seed)):
@@ -115,10 +115,6 @@ class Exporter:
             raise Dropped(str(error), "failed") from None
         except (Exception, SystemExit) as error:
             raise Dropped(summary(error), "failed") from None
-
-
-def _typed(raw: jax.Array, like: jax.ShapeDtypeStruct) -> jax.Array:
-    return raw if raw.dtype == like.dtype else jax.random.wrap_key_data(raw, dtype=like.dtype)
 
 
 def _types(outputs: list[Any]) -> str:

@@ -9,7 +9,7 @@ from autotune.core.compiler import Choice, CodeLimit, Compiler
 from autotune.core.engine import keys
 from autotune.core.tiling.space import Limits
 from autotune.core.tiling.tiling import Tiling
-from autotune.manifests.schema import Candidate, GroupInfo, Leftover, Ranking, Solution
+from autotune.manifests.schema import Candidate, GroupInfo, Ranking, Solution
 from autotune.runner.limits import demands
 from autotune.runner.records import PROGRAM, Outcome, Trial
 
@@ -103,7 +103,6 @@ def _ranking(compiler: Compiler, source: Any, solutions: list[Solution], tried: 
         )
         for group in compiler.groups
     ]
-    leftovers = [Leftover(operation=x.operation, reason=x.reason, count=x.count) for x in compiler.leftovers]
     return Ranking(
-        source=source, solutions=tuple(solutions), groups=tuple(groups), leftovers=tuple(leftovers)
+        source=source, solutions=tuple(solutions), groups=tuple(groups), leftovers=keys.leftovers_of(compiler)
     )

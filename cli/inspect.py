@@ -12,6 +12,8 @@ from autotune.manifests.errors import StoreError, UsageError
 if TYPE_CHECKING:
     from autotune.manifests.status import Status
 
+_HASHED = 100  # The list of a larger store is made from the manifests alone, to stay quick.
+
 
 @common.command
 @click.argument("wanted", metavar="[NAME | PATH]", required=False, shell_complete=common.complete_names)
@@ -49,7 +51,8 @@ def inspect(
         raise UsageError("write it like `autotune inspect NAME --show loops`, with or without --solution 2")
     current = settings.current(store=store)
     opened = Store(current.store)
-    found = status.survey(status.select(opened, wanted), current, hashes=wanted is not None)
+    paths = status.select(opened, wanted)
+    found = status.survey(paths, current, hashes=wanted is not None or len(paths) <= _HASHED)
     found.sort(key=lambda s: (not s.current, -s.manifest.created if s.manifest else 0))
     if wanted is None:
         recorded = profile.read(opened.root)

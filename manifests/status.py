@@ -112,9 +112,11 @@ def _stale(manifest: Manifest, latest: dict[tuple[str, str], Manifest], here: Js
     stale = key.differences(key.model_copy(update=here))
     if latest[manifest.name, key.signature].key.digest != key.digest:
         stale.append("graph: another version of this function was tuned since")
-    stale += [
-        f"object code: built with {package} {built}, now {versions()[package]}"
+    upgrades = [
+        f"{package} {built} (now {versions()[package]})"
         for package, built in manifest.versions.items()
-        if versions().get(package, built) != built and manifest.kind != "tunable"
+        if versions().get(package, built) != built
     ]
+    if upgrades and manifest.kind != "tunable":
+        stale.append(f"object code: built with {', '.join(upgrades)}")
     return tuple(stale)

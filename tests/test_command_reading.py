@@ -49,6 +49,11 @@ def test_the_list_has_each_key_s_current_generation(store):
     assert [row["current"] for row in run_json("inspect")["generations"]] == [True, True, False]
 
 
+def test_the_list_shows_damage_to_a_kernel_file(store):
+    (publish(store).path / "kernel.bin").write_bytes(b"cut")
+    assert "kernel.bin has 3 bytes" in run("inspect").stdout
+
+
 def test_details_by_name_key_or_path(store, tmp_path):
     path = publish(store).path
     for wanted in (

@@ -49,10 +49,7 @@ def explain(decider: Decider, entry: Entry) -> Explanation:
         return Explanation(name, text, "default", str(error))
     hit = plan.stored and plan.source != "transferred"
     miss = None if hit or request.settings.mode == "off" else request.miss()
-    groups = keys.groups_of(compiler, plan.choice)
-    leftovers = tuple(
-        Leftover(operation=x.operation, reason=x.reason, count=x.count) for x in compiler.leftovers
-    )
+    groups, leftovers = keys.groups_of(compiler, plan.choice), keys.leftovers_of(compiler)
     return Explanation(name, text, plan.source, plan.reason, miss, plan.generation, groups, leftovers)
 
 

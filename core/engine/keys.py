@@ -6,7 +6,7 @@ from autotune.core.compiler import Choice, Compiler
 from autotune.core.tiling.space import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.manifests import hardware
-from autotune.manifests.schema import GroupTiling, Key, Solution
+from autotune.manifests.schema import GroupTiling, Key, Leftover, Solution
 from autotune.manifests.settings import Settings
 
 
@@ -42,3 +42,7 @@ def groups_of(compiler: Compiler, choice: Choice) -> tuple[GroupTiling, ...]:
         else GroupTiling(name=group.name, tiling=tiling.to_json(), description=compiler.describe(g, tiling))
         for g, (group, tiling) in enumerate(zip(compiler.groups, tilings, strict=True))
     )
+
+
+def leftovers_of(compiler: Compiler) -> tuple[Leftover, ...]:
+    return tuple(Leftover(**leftover._asdict()) for leftover in compiler.leftovers)

@@ -75,7 +75,7 @@ class Capture:
     def call(self, program: Program, *arguments: Any) -> list[Any]:
         """Run `program`, a rewrite of this one, in place of the body. To be traced."""
         outputs = program.call(*map(_raw, [*arguments, *self.constants]))
-        return list(map(_typed, outputs, self.body.jaxpr.out_avals))
+        return list(map(typed, outputs, self.body.jaxpr.out_avals))
 
 
 def capture(
@@ -143,7 +143,7 @@ def export(body: Body, allowed: Sequence[str] = ()) -> Capture:
     avals = [variable.aval for variable in (*jaxpr.invars, *jaxpr.constvars)]
 
     def program(*inputs: Any) -> tuple[Any, ...]:
-        values, count = list(map(_typed, inputs, avals)), len(closed.in_avals)
+        values, count = list(map(typed, inputs, avals)), len(closed.in_avals)
         return tuple(map(_raw, jax.core.eval_jaxpr(jaxpr, values[count:], *values[:count])))
 
     try:
@@ -196,7 +196,8 @@ def _raw(value: Any) -> Any:
     return jax.random.key_data(value) if _is_key(jax.typeof(value).dtype) else value
 
 
-def _typed(raw: Any, aval: Any) -> Any:
+def typed(raw: Any, aval: Any) -> Any:
+    """A program's array as the function knows it: a PRNG key's data becomes the key again."""
     return jax.random.wrap_key_data(raw, dtype=aval.dtype) if _is_key(aval.dtype) else raw
 
 

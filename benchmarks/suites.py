@@ -99,9 +99,7 @@ def measure(name, options, empty, store):
     ours = {"untuned": autotune.jit(function, store=empty)}
     row = {"name": name, "input_bytes": sum(array.nbytes for array in args)}
     if options.tuning:
-        start = time.perf_counter()
-        result = autotune.compile(function, *args, store=store, require_measured=True, budget=options.budget)
-        row |= {"tuning_s": time.perf_counter() - start, "candidates": result.candidates_measured}
+        autotune.compile(function, *args, store=store, require_measured=True)
         ours["tuned"] = autotune.jit(function, store=store)
         assert ours["tuned"].explain(*args).source == "measured"
     contenders = {who: waiting(f, args) for who, f in {"jax.jit": jax.jit(function), **ours}.items()}
@@ -141,7 +139,6 @@ def main():
     parser.add_argument("names", nargs="+", choices=[*SUITES, *CASES], metavar="SUITE|CASE")
     parser.add_argument("--torch", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--tuning", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--budget", type=float, help="seconds of tuning for each case")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--store", type=Path, help="keep and reuse the tuning results here")
     parser.add_argument("--save", type=Path, help="write the figures as JSON")
@@ -155,11 +152,10 @@ def main():
                 print(line(rows[-1]), flush=True)
             for what in ratios(rows[0]) if len(rows) > 1 else ():
                 each = [ratios(row)[what] for row in rows]
-                print(
-                    f"{suite}, {what}: geometric mean {statistics.geometric_mean(each):.2f}x, worst {min(each):.2f}x"
-                )
+                mean = statistics.geometric_mean(each)
+                print(f"{suite}, {what}: geometric mean {mean:.2f}x, worst {min(each):.2f}x")
     if options.save:
-        options.save.write_text(json.dumps({"jax": jax.__version__, "suites": results}, indent=1) + "\n")
+        options.save.write_text(json.dumps({"jax": jax.__version__, "suites": results}) + "\n")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class Built(NamedTuple):
 
 @functools.cache
 def code_version() -> str:
-    """Object code is usable only where this is equal. An editable install changes under one version number."""
+    """Object code is usable only where this is equal. An editable install keeps its version number."""
     files = sorted(
         path for part in ("codegen", "runtime") for path in (Path(__file__).parent / part).rglob("*.py")
     )
@@ -78,7 +78,7 @@ class Compiler:
             raise ProgramTooLarge(f"the program's module is larger than {MAX_MODULE_BYTES >> 20} MiB")
         self.program, self.target = program, target or host()
         module = program.parse()
-        with launch.lock, module.context, ir.Location.unknown():
+        with module.context, ir.Location.unknown():
             self._blocks = read_module(module)
             self._sites = partition(self._blocks, program.donated)
         self._context, flattened = module.context, io.BytesIO()
@@ -118,7 +118,7 @@ class Compiler:
         return next(made, None) or self.space(g, _NO_LIMITS)
 
     def modeled(self, limits: Limits, topn: int) -> list[tuple[Choice, float]]:
-        """The cost model's best solutions and their times in microseconds. From two on, the default is one."""
+        """The model's best solutions and their microseconds. Of two or more, one is the default."""
         with launch.lock:
             spaces = [self.space(g, limits) for g in range(len(self.groups))]
 
@@ -163,10 +163,11 @@ class Compiler:
             yield Editor(ir.Module.parse(self._flattened))
 
     def build(self, choice: Choice, objects: Mapping[str, bytes] = MappingProxyType({})) -> Built:
-        """The program with its chosen groups replaced by kernels, which are loaded. `objects` saves compiling."""
+        """The program with the chosen groups as kernels, now loaded. `objects` spares compiling."""
         if not any(choice):
             return Built(self.program, {})
-        calls, used = [], {}
+        calls = []
+        used: dict[str, bytes] = {}
         with self._editing() as editor:
             for g, tiling in enumerate(choice):
                 if tiling:

@@ -115,7 +115,14 @@ class RandomProgram:
         fits = [v for v in self.values if v.dtype == x.dtype and v is not x and broadcasts(v.shape, x.shape)]
         if fits and self.random.random() < 0.7:
             return self.random.choice(fits)
+        if x.shape and 1 < x.shape[-1] <= 64 and self.random.random() < 0.3:
+            numbers, shape = self.numbers.integers(0, 4, x.shape[-1]).astype(x.dtype), x.shape
+            return self.add(lambda _: jnp.broadcast_to(numbers, shape), x, bound=3, error=0)
         return self.argument([n if self.random.random() < 0.7 else 1 for n in x.shape], x.dtype)
+
+    def multipliable(self, *values):
+        """Infinity times nearly zero could be anything."""
+        return not self.special or not any(value.error for value in values)
 
     def axis(self, x):
         require(x.shape and math.prod(x.shape))
@@ -129,7 +136,7 @@ def broadcasts(a, b):
 def arithmetic(p, x):
     y = p.partner(x)
     require(x.dtype != bool)
-    if p.random.random() < 0.3:
+    if p.random.random() < 0.3 and p.multipliable(x, y):
         error = x.bound * y.error + y.bound * x.error + x.error * y.error
         return p.add(jnp.multiply, x, y, bound=x.bound * y.bound, error=error)
     function = p.random.choice([jnp.add, jnp.subtract, jnp.subtract, jnp.maximum, jnp.minimum])
@@ -152,7 +159,8 @@ def smooth(p, x):
         jnp.tanh, jnp.sin, jnp.cos, jax.nn.sigmoid, lax.erf, lambda v: jnp.exp(-abs(v)),
         lambda v: jnp.expm1(-abs(v)), lambda v: 1 / (1 + abs(v)), lambda v: lax.rsqrt(1 + abs(v)),
         lambda v: jnp.log1p(abs(jnp.tanh(v))), lambda v: jnp.log(2 + jnp.sin(v)), jnp.arctan,
-        lambda v: jnp.sqrt(2 + jnp.cos(v)), lambda v: (1 + abs(v)) ** -0.7, lambda v: jnp.cbrt(2 + jnp.cos(v)),
+        lambda v: jnp.sqrt(2 + jnp.cos(v)), lambda v: (1 + abs(v)) ** -0.7,
+        lambda v: jnp.cbrt(2 + jnp.cos(v)),
     ])  # fmt: skip
     return p.add(function, x, bound=4, error=2 * x.error, whole=False)
 
@@ -297,7 +305,7 @@ def pool(p, x):
 
 
 def contract(p, x):
-    require(x.dtype != bool)
+    require(x.dtype != bool and p.multipliable(x))
     axis, columns = p.axis(x), p.random.choice(EXTENTS[:16])
     growth = 3 * x.shape[axis]
     if len(x.shape) > 1 and axis and p.random.random() < 0.4:
@@ -308,7 +316,7 @@ def contract(p, x):
 
 
 def convolve(p, x):
-    require(x.is_float and len(x.shape) in (3, 4) and math.prod(x.shape))
+    require(x.is_float and len(x.shape) in (3, 4) and math.prod(x.shape) and p.multipliable(x))
     layout = p.random.choice([("NCHW", "OIHW", "NCHW"), ("NHWC", "OIHW", "NHWC")])
     layout = tuple(name.replace("W", "") for name in layout) if len(x.shape) == 3 else layout
     channels, rank = x.shape[layout[0].index("C")], len(x.shape) - 2
@@ -332,6 +340,8 @@ def loop(p, x):
     axis, turns = p.axis(x), p.random.choice([3, 9, 10])
     sweep = lambda _, v: jnp.maximum(jnp.roll(v, 1, axis), jnp.flip(v, axis))  # noqa: E731
     p.add(lambda v: lax.fori_loop(0, turns, sweep, v), x)
+    if not x.is_float and x.dtype != bool:
+        p.add(lambda v: lax.fori_loop(2, 4 * turns, lambda k, u: u * 3 + v + k.astype(v.dtype), v), x)
 
 
 def stencil(p, x):

@@ -1,6 +1,7 @@
 """What the compiler makes of whole programs: groups, leftovers, memory, limits and hashes."""
 
 import dataclasses
+import os
 import re
 
 import jax
@@ -126,6 +127,34 @@ def test_a_wrapped_and_a_padded_row_may_lead_to_the_same_next_row():
     np.testing.assert_allclose(
         *run(compiler, (Tiling(fusion, (nest,), ((1, 1),), 1),), x), function(x), atol=1e-5
     )
+
+
+def test_a_small_constant_array_is_broadcast_along_its_own_axis():
+    def function(pixels):
+        return (pixels - jnp.array([0.4, 0.5, 0.6])) * jnp.array([2.0, 3.0])[:, None, None]
+
+    pixels = normal(2, 50, 3)
+    np.testing.assert_allclose(*generated(function, pixels), function(pixels), 1e-6)
+
+
+@pytest.mark.parametrize("trips", [1, 8, 9, 16, 17, 50])
+def test_joined_steps_of_a_loop_are_all_taken(trips):
+    def function(x):
+        return lax.fori_loop(0, trips, lambda k, v: v * 3 + k, x)
+
+    x = np.arange(5000, dtype=np.int32)
+    compiler = compiler_for(function, x)
+    np.testing.assert_array_equal(*run(compiler, every_group(compiler), x), function(x))
+
+
+@pytest.mark.skipif(not os.environ.get("LARGE_ARRAYS"), reason="needs 8 GB of memory; set LARGE_ARRAYS=1")
+def test_more_elements_than_32_bits_count():
+    rows = (1 << 15) + 3
+    x = jnp.zeros((rows, 65537), jnp.int8).at[-1, -2].set(5).at[rows // 2, 7].set(3)
+    flipped, highest, total = generated(lambda x: (x[::-1] + 1, x.max(1), x.sum(dtype=jnp.int32)), x)
+    assert x.size > 2**31 and (flipped[0, -2], flipped[-1, -1], highest[-1], total) == (6, 1, 5, 8)
+    with jax.enable_x64(True):
+        assert generated(jnp.argmax, x)[0] == x.size - 2
 
 
 def test_empty_axes():

@@ -17,6 +17,7 @@ RUNNABLE = {n: t for n, t in BASELINES.items() if t.is_x86 == host().is_x86 and 
 FLOATS = [jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64]
 INTEGERS = [jnp.int8, jnp.int16, jnp.int32, jnp.int64, jnp.uint8, jnp.uint16, jnp.uint32, jnp.uint64]
 SPECIAL = [0.0, -0.0, 1.0, -1.5, np.inf, -np.inf, np.nan, -np.nan]
+PAIRS = np.array(list(itertools.product(SPECIAL, repeat=2)))
 
 
 @pytest.fixture(autouse=True)
@@ -53,14 +54,13 @@ def test_known_hard_case(name):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_extremes_order_zeros_and_pass_on_nan(dtype):
-    pairs = np.array(list(itertools.product(SPECIAL, repeat=2)))
-    rows = np.repeat(pairs, 20, axis=1).astype(dtype)
-    a, b = pairs.T
+    rows = np.repeat(PAIRS, 20, axis=1).astype(dtype)
+    a, b = PAIRS.T
     high = np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))
     low = np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))
     results = generated(lambda x: (x.max(1), x.min(1), x.argmax(1), x.argmin(1)), rows)
     for result, expected in zip(
-        results, (high, low, 20 * pairs.argmax(1), 20 * pairs.argmin(1)), strict=True
+        results, (high, low, 20 * PAIRS.argmax(1), 20 * PAIRS.argmin(1)), strict=True
     ):
         assert_identical(result, expected)
 
@@ -110,6 +110,22 @@ def test_long_sums_and_scans_do_not_drift(shape, axis):
     np.testing.assert_allclose(
         np.asarray(generated(lambda x: x.cumsum(axis), x)[0]).take(-1, axis), exact, 1e-6
     )
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:])
+def test_float_remainders_are_exact(dtype):
+    numbers = np.random.default_rng(0)
+    b = (numbers.standard_normal(4096) * 10.0 ** numbers.integers(-3, 4, 4096)).astype(dtype)
+    multiples = b * numbers.integers(-1000, 1000, 4096).astype(dtype)
+    a = np.concatenate(
+        [multiples, np.nextafter(multiples, dtype(0)) + (multiples == 0), b[::-1], b * dtype(1e20)]
+    )
+    a, b = (
+        np.concatenate([x, column], dtype=dtype)
+        for x, column in zip((a, np.tile(b, 4)), PAIRS.T, strict=True)
+    )
+    with np.errstate(invalid="ignore"):
+        assert_identical(*generated(lax.rem, a, b), np.fmod(a, b))
 
 
 def test_a_product_with_two_uses_is_not_fused():

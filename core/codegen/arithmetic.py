@@ -5,6 +5,8 @@ A 16-bit float lives in an f32 register, holding a value that the narrow type ca
 
 from __future__ import annotations
 
+import math
+
 from autotune.core.codegen.builder import Value, type_name
 from autotune.core.ir.types import DType
 
@@ -17,16 +19,31 @@ def _divisor(a: Value, b: Value) -> Value:
     return traps.select(1, b)
 
 
-def _known_safe(b: Value) -> bool:
-    return b.number not in (None, 0, -1)
+def _quotient(a: Value, b: Value) -> Value:
+    """Integer division. Vectors have no instruction for it, but f64 divides up to 32 bits exactly."""
+    if b.number not in (None, 0, -1):
+        return a / b
+    if a.dtype.bits == 64 or a.lanes == 1:
+        return b.eq(0).select(-1, a / _divisor(a, b))
+    return b.eq(0).select(-1, (a.to(DType.F64) / _divisor(a, b).to(DType.F64)).to(a.dtype))
 
 
 def divide(a: Value, b: Value) -> Value:
-    return a / b if a.dtype.is_float or _known_safe(b) else b.eq(0).select(-1, a / _divisor(a, b))
+    return a / b if a.dtype.is_float else _quotient(a, b)
 
 
 def remainder(a: Value, b: Value) -> Value:
-    return a % b if a.dtype.is_float or _known_safe(b) else b.eq(0).select(a, a % _divisor(a, b))
+    if not a.dtype.is_float:
+        return a % b if b.number not in (None, 0, -1) else a - _quotient(a, b) * b
+    if not a.builder.target.has_fma:
+        return a % b
+    # While the quotient is a small whole number, at most one too large, a fused step is exact.
+    size, unit = abs(a), abs(b)
+    whole = floor(size / unit)
+    left = (-whole).fma(unit, size)
+    usual = (left < 0).select(left + unit, left).intrinsic("copysign", a)
+    plain = (whole < 2.0**22) & (unit < math.inf) & (unit > 2.0**-60)
+    return a.builder.rarely(~plain, lambda: a.builder.outlined("remainder", Value.__mod__, a, b), usual)
 
 
 def sign(x: Value) -> Value:
@@ -110,7 +127,7 @@ def round_half(x: Value, dtype: DType, payloads: bool = True) -> Value:
         return x.to(DType.F16).to(F32)
     power = (x.bitcast(U32) & 0x7F800000).bitcast(F32)
     anchor = (power > 2.0**-14).select(power, 2.0**-14) * 2.0**13  # Its last place is the half's.
-    size = (abs(x) >= 65520).select(float("inf"), abs(x) + anchor - anchor)
+    size = (abs(x) >= 65520).select(math.inf, abs(x) + anchor - anchor)
     return size.intrinsic("copysign", x)
 
 

@@ -164,7 +164,7 @@ class Value:
         return self.builder.emit(self.dtype, 1, f"extractelement {self}, i32 {lane}")
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
-        """Lanes picked from this vector followed by `other`; -1 picks a lane whose content does not matter."""
+        """Lanes picked from this vector followed by `other`; -1 picks one that does not matter."""
         if len(picks) == 1:
             return self.lane(picks[0])
         if other is None and list(picks) == list(range(self.lanes)):
@@ -272,7 +272,7 @@ class Builder:
         return self.emit(dtype, lanes, self.call_text(name, type_name(dtype, lanes), *args))
 
     def outlined(self, name: str, body: Callable[..., Value], *args: Value) -> Value:
-        """`body(*args)` as a call to a function defined once. The result has the type of the first argument."""
+        """`body(*args)` as a call to a function defined once, whose result is like its first argument."""
         first = args[0]
         name = f"{name}.{first.suffix}"
         if name not in self.module.definitions:
@@ -329,7 +329,7 @@ class Builder:
         carried: Sequence[Value] = (),
         step: int = 1,
     ) -> list[Value]:
-        """Run `carried = body(index, carried)` for index in range(start, stop, step); return the last values."""
+        """Run `carried = body(index, carried)` over range(start, stop, step); give the last values."""
         head, after = self.name("loop"), self.name("after")
         enters, before = start < stop, self.block
         self.do(f"br {enters}, label %{head}, label %{after}")

@@ -73,7 +73,7 @@ class FloatExtreme(Fold):
 
 
 class Position(Fold):
-    """Argmax or argmin: the state is the best value and its position. The first NaN wins, else the first tie."""
+    """Argmax or argmin: the best value and its position. The first NaN wins, else the first of equals."""
 
     def start(self, builder: Builder, lanes: int) -> Held:
         return [*super().start(builder, lanes), builder.const(self.dtypes[1], 0, lanes)]

@@ -33,8 +33,9 @@ LAYOUT = {
         "args.size": 56, "args.args": 72, "rets.size": 96, "rets.rets": 112,
     },
     "XLA_FFI_Buffer": {"dtype": 16, "data": 24, "rank": 32, "dims": 40},
-    "XLA_FFI_Api": {"api_version.minor_version": 36, "XLA_FFI_Error_Create": 48, "XLA_FFI_ThreadPool_Schedule": 136,
-                    "XLA_FFI_Error_Destroy": 64},
+    "XLA_FFI_Api": {
+        "XLA_FFI_Error_Create": 48, "XLA_FFI_Error_Destroy": 64, "XLA_FFI_ThreadPool_Schedule": 136,
+    },
     "XLA_FFI_Metadata_Extension": {"extension_base.type": 8, "metadata": 24},
     "XLA_FFI_Metadata": {"api_version.major_version": 24, "api_version.minor_version": 28, "traits": 32},
 }  # fmt: skip

@@ -32,21 +32,21 @@ class Let(NamedTuple):
 class Load(NamedTuple):
     value: Expr
     buffer: Buffer
-    index: Expr
+    offset: Expr
 
 
 class Store(NamedTuple):
     buffer: Buffer
-    index: Expr
+    offset: Expr
     value: Expr
 
 
 class Scan(NamedTuple):
-    """One step of a `running` node, whose state is at `buffer[index]`."""
+    """One step of a `running` node, whose state is at `buffer[offset]`."""
 
     value: Expr
     buffer: Buffer
-    index: Expr
+    offset: Expr
 
 
 class State(NamedTuple):

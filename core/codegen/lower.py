@@ -45,7 +45,7 @@ class Job(NamedTuple):
     items: list[Item]
     fold: str | None = None
     buffer: Buffer | None = None
-    index: Expr = _ZERO
+    offset: Expr = _ZERO
 
 
 def lower(phase: Phase, nest: Nest, native: int) -> Kernel:
@@ -65,7 +65,7 @@ def lower(phase: Phase, nest: Nest, native: int) -> Kernel:
         for k, a in zip(nest.order, plan.loops, strict=True)
     ]
     jobs = [Job(len(home(scan, plan.loops)), [(scan,)]) for scan in plan.scans]
-    jobs += [Job(len(s.axes), [(s.value,)], s.fold, s.buffer, s.index) for s in plan.sinks]
+    jobs += [Job(len(s.axes), [(s.value,)], s.fold, s.buffer, s.offset) for s in plan.sinks]
     lowering.nest(specs, jobs, 1)
     return Kernel(
         lowering.block, tuple(a.extent for a in plan.tiled), which, lowering.most_scratch, nest.stream
@@ -77,13 +77,13 @@ def _position(axes: Sequence[Expr], wanted: Expr) -> int | None:
 
 
 def _exprs(jobs: Sequence[Job]) -> list[Expr]:
-    return [expr for job in jobs for item in (*job.items, (job.index,)) for expr in item]
+    return [expr for job in jobs for item in (*job.items, (job.offset,)) for expr in item]
 
 
 def _substitute(jobs: Sequence[Job], mapping: dict[Expr, Expr]) -> list[Job]:
     moved = iter(forms.substitute(_exprs(jobs), mapping))
     return [
-        job._replace(items=[tuple(next(moved) for _ in item) for item in job.items], index=next(moved))
+        job._replace(items=[tuple(next(moved) for _ in item) for item in job.items], offset=next(moved))
         for job in jobs
     ]
 
@@ -106,13 +106,13 @@ class _Lowering:
         inner = {}
         for k, job in enumerate(jobs):
             if job.depth:  # Once its place is fixed, a fold into memory is held in registers.
-                held = job.fold and job.index.free.isdisjoint(spec.axis for spec in specs)
-                inner[k] = job._replace(buffer=None, index=_ZERO) if held else job
+                held = job.fold and job.offset.free.isdisjoint(spec.axis for spec in specs)
+                inner[k] = job._replace(buffer=None, offset=_ZERO) if held else job
         states = dict(zip(inner, self.loop(specs, list(inner.values()), lanes), strict=True)) if inner else {}
         stores = []
         for k, job in enumerate(jobs):
             if job.buffer and not (job.depth and inner[k].buffer):
-                stores.append(Store(job.buffer, job.index, self.stored(job, job.buffer, states.get(k))))
+                stores.append(Store(job.buffer, job.offset, self.stored(job, job.buffer, states.get(k))))
         self.block += stores  # After every load, since an output may overwrite an input.
         return [states.get(k) or job.items for k, job in enumerate(jobs)]
 
@@ -120,9 +120,9 @@ class _Lowering:
         values = [item[0] for item in job.items]
         if not job.fold:
             return values[0]
-        before, total = (node("named", buffer.dtype, (job.index,), next(self.serial)) for _ in range(2))
+        before, total = (node("named", buffer.dtype, (job.offset,), next(self.serial)) for _ in range(2))
         self.known |= {before, total}
-        self.block.append(Load(before, buffer, job.index))
+        self.block.append(Load(before, buffer, job.offset))
         if state:
             self.block.append(Finish(total, state))
         combine = functools.partial(forms.apply, job.fold, buffer.dtype)
@@ -148,24 +148,24 @@ class _Lowering:
 
     def piece(self, specs: Sequence[Spec], piece: Piece, jobs: Sequence[Job], lanes: int) -> dict[int, State]:
         along, step = specs[0].axis, piece.lanes * piece.unroll
-        counter = axis(f"step{self.depth}", piece.count)
+        counter = axis(f"step{self.depth}", piece.steps)
         lane = loops.lane_axis(self.depth, piece.lanes) if piece.lanes > 1 else None
         first = ix.affine([(counter, step), (lane or _ZERO, 1)], piece.start)
         copies = [_substitute(jobs, {along: ix.shift(first, k)}) for k in range(piece.unroll)]
-        gathers = [job.fold is not None and along not in job.index.free for job in jobs]
+        gathers = [job.fold is not None and along not in job.offset.free for job in jobs]
         inside = [
             copies[0][k]._replace(items=[item for copy in copies for item in copy[k].items])
             for k in range(len(jobs))
             if gathers[k]
         ]
         inside += [copy[k] for copy in copies for k in range(len(jobs)) if not gathers[k]]
-        if piece.count > 1:
+        if piece.steps > 1:
             self.settle(_exprs(inside))
         outside = self.block, self.bound, self.known, self.rows, self.scratch, self.border, self.depth
         self.block, self.bound, self.known = [], self.bound | {counter, lane or counter}, set(self.known)
         self.rows, self.border, self.depth = dict(self.rows), self.border or piece.border, self.depth + 1
         lanes = max(lanes, loops.width(lane))
-        if piece.count > 1 and not lane:
+        if piece.steps > 1 and not lane:
             self.slide(sliding(_exprs(inside), counter, self.bound), counter, _exprs(inside))
         taken = self.nest(specs[1:], [job._replace(depth=job.depth - 1) for job in inside], lanes)
         body = self.block

@@ -59,7 +59,7 @@ class Memory:
         self._turned: dict[tuple[Row, int, int], Value] = {}
         self._columns: dict[tuple[Row, int | None], set[int]] = defaultdict(set)
         for load in loads:
-            start, offsets, rest = separate(load.index)
+            start, offsets, rest = separate(load.offset)
             if not rest.free:
                 self._columns[Row(load.buffer, start), _stride(offsets)].add(offsets[0])
 

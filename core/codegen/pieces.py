@@ -20,10 +20,10 @@ class Spec(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """`count` steps from `start`. Inside a `border` piece, little code matters more than speed."""
+    """`steps` steps from `start`. Inside a `border` piece, little code matters more than speed."""
 
     start: int
-    count: int
+    steps: int
     lanes: int
     unroll: int
     border: bool

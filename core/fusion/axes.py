@@ -30,11 +30,11 @@ def normalise(axes: Sequence[Expr], sinks: Sequence[Sink], slices: int) -> Phase
         sinks = [sink for sink in sinks if last not in sink.axes] + [s for some in unrolled for s in some]
     merged: dict[tuple[object, Expr], Sink] = {}
     for sink in sinks:
-        if (twin := merged.get((sink.buffer, sink.index))) and sink.fold:
+        if (twin := merged.get((sink.buffer, sink.offset))) and sink.fold:
             sink = sink._replace(value=forms.apply(sink.fold, sink.buffer.dtype, twin.value, sink.value))
-        merged[sink.buffer, sink.index] = sink
+        merged[sink.buffer, sink.offset] = sink
     sinks = list(merged.values())
-    reduced = [a for a in loops if all(a in s.axes and not (s.fold and a in s.index.free) for s in sinks)]
+    reduced = [a for a in loops if all(a in s.axes and not (s.fold and a in s.offset.free) for s in sinks)]
     split = max(reduced, key=lambda a: min(a.extent, 4 * slices)) if slices else None
     return Phase(tuple(loops), tuple(sinks), split, slices)
 

@@ -29,9 +29,10 @@ Place = tuple[Expr, ...]
 class Fusion(NamedTuple):
     """How to cut a group.
 
-    A stage that would repeat more than `tolerance` operations per element goes to memory, unless it
-    stays in a core's scratch, which is tried from `keep` such operations on (0 for never). Reductions are done in two phases, in at least `slices` slices, if
-    `split` is 1 and they have few results, or is 2 and they run over a leading axis.
+    A stage that would repeat more than `tolerance` operations per element goes to memory, unless it stays
+    in a core's scratch, which is tried from `keep` such operations on (0 for never). Reductions are done in
+    two phases, in about `slices` slices, if `split` is 1 and they have few results, or is 2 and they run
+    over a leading axis.
     """
 
     tolerance: int
@@ -59,7 +60,8 @@ class Draft:
     ancestors: int = 0
 
     def follows(self, other: Draft) -> bool:
-        seen, pending = set(), [self]
+        seen: set[Draft] = set()
+        pending = [self]
         while pending:
             fresh = pending.pop().after - seen
             seen |= fresh

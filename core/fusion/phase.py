@@ -11,10 +11,10 @@ from autotune.core.ir.expr import Buffer, Expr, axis
 
 
 class Sink(NamedTuple):
-    """`buffer[index] = value` at each point of `axes`, or with `fold`, the value folded into it."""
+    """`buffer[offset] = value` at each point of `axes`, or with `fold`, the value folded into it."""
 
     buffer: Buffer
-    index: Expr
+    offset: Expr
     value: Expr
     axes: frozenset[Expr]
     fold: str | None = None
@@ -36,11 +36,11 @@ def slice_axis(slices: int) -> Expr:
 
 
 def roots(sinks: Sequence[Sink]) -> list[Expr]:
-    return [expr for sink in sinks for expr in (sink.index, sink.value)]
+    return [expr for sink in sinks for expr in (sink.offset, sink.value)]
 
 
 def with_roots(sinks: Sequence[Sink], exprs: Sequence[Expr]) -> list[Sink]:
-    return [sink._replace(index=exprs[2 * k], value=exprs[2 * k + 1]) for k, sink in enumerate(sinks)]
+    return [sink._replace(offset=exprs[2 * k], value=exprs[2 * k + 1]) for k, sink in enumerate(sinks)]
 
 
 def substitute(sinks: Sequence[Sink], mapping: Mapping[Expr, Expr]) -> list[Sink]:

@@ -104,10 +104,10 @@ def _phase(stages: dict[int, Stage], draft: Draft, buffers: dict[int, Buffer]) -
 
 
 def _can_overwrite(phases: tuple[Phase, ...], output: Buffer, sources: set[Buffer]) -> bool:
-    """Whether each element of the sources is read for the last time just before that of `output` is stored."""
+    """Whether each element of the sources is last read just before that of `output` is stored."""
     written = False
     for phase in phases:
-        places = {s.index for s in phase.sinks if s.buffer == output and len(s.axes) == len(phase.axes)}
+        places = {s.offset for s in phase.sinks if s.buffer == output and len(s.axes) == len(phase.axes)}
         written = written or any(sink.buffer == output for sink in phase.sinks)
         for expr in postorder([sink.value for sink in phase.sinks]) if written else ():
             reads = expr.op == "load" and expr.attr in sources

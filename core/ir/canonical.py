@@ -37,9 +37,8 @@ def _hash(block: Block, label: Callable[[Node], str], known: dict[Node | Block, 
         for region in node.regions:
             known[region] = known.get(region) or _hash(region, label, known)
         depth = len(block.path) if node.name == "parameter" else ""
-        known[node] = sha256(
-            f"{label(node)} {depth} {[known[part] for part in (*node.operands, *node.regions)]}"
-        )
+        parts: list[Node | Block] = [*node.operands, *node.regions]
+        known[node] = sha256(f"{label(node)} {depth} {[known[part] for part in parts]}")
     opaque = [known[node] for node in block.nodes if node.expr is None and node.name != "constant"]
     return sha256(f"{sorted(opaque)} {[known[node] for node in block.results]}")
 

@@ -87,7 +87,7 @@ OPERATIONS: dict[str, Operation] = {
     "product": _plain(1, operator.mul),
     "fma": Operation(1, lambda a, b, c: a * b + c, lambda a, b, c: a.fma(b, c)),
     "divide": Operation(10, _divide, arithmetic.divide),
-    "remainder": Operation(100, _remainder, arithmetic.remainder),
+    "remainder": Operation(16, _remainder, arithmetic.remainder),
     "negate": _plain(0.5, operator.neg),
     "abs": _plain(1, abs),
     "sign": Operation(4, lambda x: np.where(x == 0, x, np.sign(x)), arithmetic.sign),

@@ -21,6 +21,7 @@ Nodes are interned, so equal expressions are the same object and common work is 
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -79,6 +80,7 @@ class Expr:
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
 _CLOSED: frozenset[Expr] = frozenset()
 
 
@@ -105,7 +107,8 @@ def node(
             free = free | arg.free if free else arg.free
     made.free = free.difference(attr[1]) if op in BINDERS else free
     made.rank = hash((_checksum(op, dtype, label), *[arg.rank for arg in args]))
-    return _interned.setdefault(key, made)
+    with _interning:
+        return _interned.setdefault(key, made)
 
 
 def axis(name: str, extent: int) -> Expr:

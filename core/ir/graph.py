@@ -140,7 +140,7 @@ class _Reader:
         if node.type is None or len(types) < len(operands):
             raise Unsupported("kernels do not handle its element type")
         if not node.size:
-            raise Unsupported("its result is empty")
+            raise Unsupported("")  # There is nothing to compute.
         known = [None if operand.operands else operand.expr for operand in operands]
         site = Site(op, types, known, node.type, node.place[1])
         if len(op.regions):

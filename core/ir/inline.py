@@ -8,8 +8,11 @@ from typing import Any
 
 from jax.extend.mlir import ir
 
+from autotune.core.ir.elementwise import OPERATIONS
+
 MAX_OPERATIONS = 200_000
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
+_ELEMENTWISE = {*OPERATIONS, "compare", "clamp", "constant", "broadcast_in_dim"}
 _UNROLLED_TRIPS = 8
 _UNROLLED_OPERATIONS = 600
 
@@ -63,7 +66,7 @@ def _callee(op: Any) -> str | None:
 
 
 def splice(source: Any, region: int, arguments: Sequence[Any], before: Any) -> list[Any]:
-    """Copy the operations of one of `source`'s regions to just before an operation; return what they yield."""
+    """Copy one of `source`'s regions to just before an operation, and give what it yields."""
     copy = source.clone(ip=False)
     block = copy.regions[region].blocks[0]
     for parameter, argument in zip(block.arguments, arguments, strict=True):
@@ -116,32 +119,40 @@ def trip_count(loop: Any) -> int | None:
 
 
 def _unroll(loop: Any) -> int:
-    """Unroll a counted loop of plain operations, and return how many copies of its body there are.
-
-    A short loop goes altogether. A longer one over large arrays does two steps a turn, so that a step
-    that cannot work in place alternates between two buffers and XLA copies neither.
-    """
-    trips, body = trip_count(loop), loop.regions[1].blocks[0]
-    operations = [view.operation for view in body.operations]
-    opaque = ("stablehlo.custom_call", "stablehlo.dot_general", "stablehlo.convolution", "func.call")
-    if not trips or any(op.name in opaque or op.name in CONTROL_FLOW for op in operations):
+    """Unroll a counted loop of plain operations, and return how many copies of its body there are."""
+    trips, operations = trip_count(loop), [view.operation for view in loop.regions[1].blocks[0].operations]
+    steps = _steps_at_once(trips, operations) if trips else 0
+    if not trips or steps < min(2, trips):
         return 1
-    whole = trips <= _UNROLLED_TRIPS and trips * len(operations) <= _UNROLLED_OPERATIONS
-    if not whole and (2 * len(operations) > _UNROLLED_OPERATIONS or not _has_stencil(operations)):
-        return 1
-    values = list(loop.operands)
-    for _ in range(trips if whole else trips % 2):
+    values, peeled = list(loop.operands), trips if steps == trips else trips % steps
+    for _ in range(peeled):
         values = splice(loop, 1, values, loop)
-    if whole:
+    if peeled == trips:
         _replace(loop, values)
         return trips
-    end = operations[-1]
-    again = splice(loop, 1, list(end.operands), end)
-    for slot in range(len(values)):
-        loop.operands[slot], end.operands[slot] = values[slot], again[slot]
-    return 3
+    end, original = operations[-1], loop.clone(ip=False)
+    for slot, value in enumerate(values):
+        loop.operands[slot] = value
+    for _ in range(steps - 1):
+        for slot, value in enumerate(splice(original, 1, list(end.operands), end)):
+            end.operands[slot] = value
+    original.erase()
+    return peeled + steps
 
 
-def _has_stencil(operations: Sequence[Any]) -> bool:
-    moves = ("stablehlo.slice", "stablehlo.pad", "stablehlo.reduce_window")
-    return any(op.name in moves and math.prod(op.results[0].type.shape) >= 4096 for op in operations)
+def _steps_at_once(trips: int, operations: Sequence[Any]) -> int:
+    """A short loop goes altogether. Over large arrays, elementwise steps are joined to stay in registers,
+    and a stencil does two a turn, so that it alternates between two buffers and XLA copies neither."""
+    names = {op.name.removeprefix("stablehlo.") for op in operations}
+    room = min(trips, _UNROLLED_OPERATIONS // len(operations))
+    if names & {"custom_call", "dot_general", "convolution", "func.call", "while", "case", "if", "sort"}:
+        return 0
+    if room == trips <= _UNROLLED_TRIPS:
+        return trips
+    tensors = [
+        (op, r.type) for op in operations for r in op.results if isinstance(r.type, ir.RankedTensorType)
+    ]
+    large = {op.name.removeprefix("stablehlo.") for op, tensor in tensors if math.prod(tensor.shape) >= 4096}
+    if large & {"slice", "pad", "reduce_window"}:
+        return min(2, room)
+    return min(room, 2 * _UNROLLED_TRIPS) if large and large <= _ELEMENTWISE else 0

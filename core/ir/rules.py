@@ -66,7 +66,8 @@ class Site:
         zero = ix.constant(0)
         kept = tuple(zero if extent == 1 else index for index, extent in zip(indices, shape, strict=True))
         if known is not None and known.op == "load":
-            return forms.load(known.attr, ix.flatten(kept, shape))
+            own = zip(forms.positions(shape), kept, strict=True)
+            return forms.substitute([known], {a: index for a, index in own if a.op == "axis"})[0]
         return node("ref", dtype, kept, operand)
 
     def inner(self, extents: Sequence[int]) -> tuple[Expr, ...]:

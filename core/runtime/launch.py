@@ -72,7 +72,7 @@ def load_launcher(stored: Mapping[str, bytes]) -> bytes:
 
 
 def load_kernel(ir: str, stored: Mapping[str, bytes]) -> tuple[str, bytes]:
-    """Make a kernel runnable, compiling it unless it is loaded or `stored`. Gives its name and object code."""
+    """Make a kernel runnable, compiling it unless it is loaded or `stored`. Gives its name and code."""
     name = object_name(ir)
     with lock:
         if name not in _objects:

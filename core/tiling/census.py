@@ -80,12 +80,12 @@ class Census:
         for sink in plan.sinks:
             loops, lane = plan.loops[: len(sink.axes)], plan.lane if plan.lane in sink.axes else None
             stored = Place(
-                home(sink.index, loops), sink.index.free, lane if lane in sink.index.free else None
+                home(sink.offset, loops), sink.offset.free, lane if lane in sink.offset.free else None
             )
-            self._store(sink.index, stored, neighbours[sink.buffer])
-            self._stream(sink.buffer, sink.index, stored, 0)
+            self._store(sink.offset, stored, neighbours[sink.buffer])
+            self._stream(sink.buffer, sink.offset, stored, 0)
             if sink.fold:
-                self._load(sink.index, stored)
+                self._load(sink.offset, stored)
                 self._fold(sink.fold, sink.value, Place(loops, sink.axes, lane), stored)
 
     def gains_by_unrolling(self, loop: Expr) -> bool:
@@ -114,7 +114,9 @@ class Census:
 
     def _cost(self, expr: Expr, at: Place, sweep: int) -> float:
         if expr.op in OPERATIONS:
-            cost = OPERATIONS[expr.op].cost + 4 * (expr.dtype.is_half and expr.op != "select")
+            by_constant = expr.op in ("divide", "remainder") and expr.args[1].op == "const"
+            cost = 4 if by_constant and not expr.dtype.is_float else OPERATIONS[expr.op].cost
+            cost += 4 * (expr.dtype.is_half and expr.op != "select")
             if not at.lane:
                 return cost
             size = max(expr.dtype.computed.size, expr.args[-1].dtype.computed.size)
@@ -124,7 +126,7 @@ class Census:
             return (
                 cost
                 * max(1, size * self.native / self.target.vector_bytes)
-                * (self.native / 2 if by_lane else 1)
+                * ((self.native / 2 if size == 8 else 4) if by_lane else 1)
             )
         if expr.op in ("load", "lookup"):
             self._load(expr.args[-1], at)

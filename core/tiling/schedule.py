@@ -44,8 +44,8 @@ def is_legal(phase: Phase, order: Sequence[int], lanes: int) -> bool:
     for sink in phase.sinks:
         if sink.axes != set(loops[: len(sink.axes)]):
             return False
-        folded = sink.fold and lanes >= 0 and phase.axes[lanes] in sink.axes - sink.index.free
-        if folded and not sink.index.free.isdisjoint(loops[order.index(lanes) :]):
+        folded = sink.fold and lanes >= 0 and phase.axes[lanes] in sink.axes - sink.offset.free
+        if folded and not sink.offset.free.isdisjoint(loops[order.index(lanes) :]):
             return False  # The lanes would be folded together once for each element.
     return True
 

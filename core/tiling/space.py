@@ -83,7 +83,8 @@ class Space:
 
     def _bases(self, slices: Sequence[int], margin: float) -> list[Tiling]:
         """The model's choice for each plan that may come within `margin` times the best, best first."""
-        most, found = self.limits.max_cores, []
+        found: list[Tiling] = []
+        most = self.limits.max_cores
         least = {
             f: sum(phase.least_us(most) for phase in self.phases(f, most)) for f in self._fusions(slices)
         }

@@ -49,7 +49,7 @@ class Tiling:
 
     @staticmethod
     def from_json(data: Any) -> Tiling:
-        """ValueError if `data` is not a tiling. Whether it suits a group is for the group's `Space` to say."""
+        """ValueError if `data` is not a tiling. Whether it suits a group is for `Space.adapt` to say."""
         return _READER.validate_python(data)
 
 

@@ -31,7 +31,7 @@ def footprint(streams: Collection[Stream]) -> int:
 def traffic(
     streams: Collection[Stream], step: Callable[[Expr, Expr | None], int], parts: Mapping[Expr, int]
 ) -> float:
-    """`step` gives the positions that a loop takes at once, and `parts` the tiles of the phase's own loops."""
+    """`step` gives the positions that a loop takes at once, and `parts` the tiles of each phase axis."""
     total = footprint(streams)
     sweeps: dict[Buffer, dict[object, tuple[float, float]]] = defaultdict(dict)
     rows: dict[Buffer, int] = defaultdict(int)

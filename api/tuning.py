@@ -106,7 +106,8 @@ def untunable(request: Request, signature: str, why: str) -> Result:
 
 
 def _suffices(stored: Ranking, settings: Settings) -> bool:
-    if stored.fallback_reason or stored.topn < settings.topn:
+    # A note asks for real inputs, which are no part of the key: this request may be the one that has them.
+    if stored.fallback_reason or stored.notes or stored.topn < settings.topn:
         return False
     return stored.source == ("measured" if settings.pgo else "modeled")
 

@@ -105,6 +105,9 @@ class Reporter:
             page.line()
         page.line(title)
         page.solutions(result.solutions, result.source)
+        if result.solutions[0].is_default and any(solution.speedup > 1 for solution in result.solutions):
+            why = "beyond the noise" if result.source == "measured" else "large enough to trust unmeasured"
+            page.line((f"  The default stays first, as no lead is {why}.", "dim"))
         if result.leftovers:
             operations = list(dict.fromkeys(leftover.operation for leftover in result.leftovers))
             listed = ", ".join(operations[:6]) + ", ..." * (len(operations) > 6)
@@ -124,6 +127,6 @@ def _provenance(result: Result) -> str:
     if result.source == "measured":
         count, by = common.count(result.candidates_measured, "candidate"), result.worker
         return f"Measured {count} in {result.elapsed_s:.1f} s{f' on worker {by}' if by else ''}."
-    if result.solutions[0].params is not None:
+    if result.solutions[0].params is not None or not result.solutions[0].time_us:
         return "The default, not measured."
     return "Ranked by the cost model, not measured."

@@ -130,7 +130,10 @@ def _advice(text: str) -> str:
         return "It lacks a ']'; put quotes around a spec that has spaces"
     if text.lower().endswith((".npz", ".pkl", ".pickle", ".pt", ".csv", ".safetensors")):
         return "Only .npy files are read; load others in a function given to --inputs"
-    return "Give a spec like 'f32[8,128]', a .npy file, a number, true, false, none, or text in quotes"
+    return (
+        "Give a spec like 'f32[8,128]', a .npy file, a number, true, false, none, "
+        "or text in two pairs of quotes, like \"how='mean'\""
+    )
 
 
 def _array(text: str, dtype: str, extents: str) -> ArraySpec:

@@ -15,7 +15,7 @@ from autotune.core.runtime.launch import launches
 from autotune.loading import Loader
 from autotune.manifests import staging
 from autotune.runner import proxy
-from autotune.runner.records import Outcome
+from autotune.runner.records import Outcome, Ranked
 
 MODEL = """
 import jax, jax.numpy as jnp
@@ -114,6 +114,20 @@ def test_no_pgo_starts_no_runner_and_prints_a_table(monkeypatch):
     for words in ("predicted", "default (XLA)", "Left with XLA: sort", "Ranked by the cost model"):
         assert words in done.stdout
     assert done.stderr == "noise from the user's module\n"
+
+
+def test_a_default_ahead_of_a_faster_solution_is_explained():
+    small = run("compile", "model.py:density", "--arg", "f32[2,3]", "--no-pgo").stdout
+    assert "The default stays first" in small
+    assert "The default stays first" not in run(*MODELED).stdout
+
+
+def test_a_result_that_asked_for_real_inputs_is_measured_again(monkeypatch):
+    default = Ranked(config=[None], is_default=True, time_us=1, spread_us=0, speedup=1)
+    for notes, reused in ((["give real inputs"], False), ([], False), ([], True)):
+        outcome = Outcome(solutions=[default], notes=notes)
+        monkeypatch.setattr(proxy, "measure", lambda *_, outcome=outcome: outcome)
+        assert results(*DENSITY)[0]["reused"] == reused
 
 
 @pytest.mark.parametrize("stage", ["graph", "groups", "loops", "llvm", "asm"])

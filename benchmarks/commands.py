@@ -20,7 +20,8 @@ from inputs import arguments, needs_x64
 from suites import CASES, SUITES, race, waiting
 
 import autotune
-from autotune.manifests.settings import Settings
+
+DEFAULT_BUDGET = 7  # Seconds, for a function of one group.
 
 
 def timed(*command):
@@ -70,7 +71,7 @@ def main():
             print(f"compile: median {statistics.median(times):.1f} s, longest {max(times):.1f} s")
         for name in options.longer:
             tune(name, store, folder)
-            tune(name, longer, folder, "--budget", 10 * Settings.model_fields["budget"].default)
+            tune(name, longer, folder, "--budget", 10 * DEFAULT_BUDGET)
             function, specs = CASES[name]
             with jax.enable_x64(needs_x64(specs)):
                 args = arguments(specs)

@@ -30,7 +30,7 @@ from autotune.core.runtime import extract, kernels, launch
 from autotune.core.runtime.launch import CodeLimit
 from autotune.core.runtime.program import Program
 from autotune.core.runtime.rewrite import Editor
-from autotune.core.tiling import words
+from autotune.core.tiling import machine, words
 from autotune.core.tiling.space import Limits, Space
 from autotune.core.tiling.tiling import Tiling
 
@@ -166,12 +166,13 @@ class Compiler:
         """The program with the chosen groups as kernels, now loaded. `objects` spares compiling."""
         if not any(choice):
             return Built(self.program, {})
+        fresh = sum(array.nbytes for group in self.groups for array in group.outputs) >= 2 * machine.MAPPED
         calls = []
         used: dict[str, bytes] = {}
         with self._editing() as editor:
             for g, tiling in enumerate(choice):
                 if tiling:
-                    call, code = kernels.load(self._any_space(g), tiling, objects)
+                    call, code = kernels.load(self._any_space(g), tiling, objects, fresh)
                     calls.append((self._sites[g], call))
                     used |= code
             editor.substitute(calls)

@@ -12,7 +12,7 @@ import workloads
 from fields import FIELDS
 from inputs import arguments, needs_x64
 from jax import lax
-from kernel_tools import LIMITS, compiler_for, every_group, generated, run
+from kernel_tools import LIMITS, compiler_for, every_group, generated, run, run_guarded
 
 from autotune.core.compiler import ProgramTooLarge
 from autotune.core.fusion.cuts import Fusion
@@ -155,6 +155,17 @@ def test_more_elements_than_32_bits_count():
     assert x.size > 2**31 and (flipped[0, -2], flipped[-1, -1], highest[-1], total) == (6, 1, 5, 8)
     with jax.enable_x64(True):
         assert generated(jnp.argmax, x)[0] == x.size - 2
+
+
+def test_a_scan_keeps_its_columns_on_one_tile_whatever_the_guards():
+    def function(x):
+        sums = x.cumsum(0)
+        return sums.at[:8, 5:100].max(-x[:8, 5:100])
+
+    x = np.arange(16 * 150, dtype=np.int32).reshape(16, 150) % 7
+    space = compiler_for(function, x).space(0, LIMITS)
+    tiling = Tiling(Fusion(1000, 0, 0, 2), (Nest((0, 1), 1, 2, (1, 1)),), ((1, 3),), 1)
+    np.testing.assert_array_equal(*run_guarded(space, tiling, [x]), function(jnp.asarray(x)))
 
 
 def test_empty_axes():

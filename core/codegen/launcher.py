@@ -2,7 +2,8 @@
 
 Its first operand is the launch record, 64-bit words that hold no address:
 
-    cores, phases, scratch offset, scratch bytes for each core, fill byte + 1 (or 0),
+    cores, phases, scratch offset, scratch bytes for each core, least bytes for huge pages,
+    fill byte + 1 (or 0),
     then for each phase: kernel id, tiles, and MAX_TILED tile sizes.
 
 Kernels are found by id in a table that `runtime.launch` fills. The last result is the workspace. Each
@@ -22,7 +23,7 @@ from autotune.core.ir.types import DType
 I64, I32 = DType.I64, DType.I32
 SYMBOL, TABLE = "launch", "autotune_kernels"
 MAX_TILED = 6
-HEADER, PHASE = 5, 2 + MAX_TILED
+HEADER, PHASE = 6, 2 + MAX_TILED
 SLOTS = 4096  # The table is a count of launches and then this many (id, address) pairs.
 FFI_VERSION = (0, 3)
 
@@ -180,7 +181,7 @@ def _handler(b: _Code) -> None:
     operands, args = b.at(frame + _FRAME["args.size"]), b.at(frame + _FRAME["args.args"])
     results, rets = b.at(frame + _FRAME["rets.size"]), b.at(frame + _FRAME["rets.rets"])
     given = b.at(b.at(args) + _BUFFER["data"])
-    cores, phases, fill = b.at(given), b.at(given + 8), b.at(given + 32)
+    cores, phases, huge, fill = (b.at(given + 8 * word) for word in (0, 1, 4, 5))
     words = HEADER + phases * PHASE
     total = _RECORD + words + operands + results + (phases * (cores + 1) + 1) * _LINE
     state = _address(b, b.assign(b.call_text("calloc", "ptr", total, b.word(8))))
@@ -200,9 +201,9 @@ def _handler(b: _Code) -> None:
         data, size = b.at(buffer + _BUFFER["data"]), _size(b, buffer)
         b.put(buffers + (k + 1).eq(results).select(0, operands + k) * 8, data)
         if "linux" in b.target.triple:  # Fresh memory faults in far faster as huge pages.
-            with b.when(size >= 2 * _HUGE_PAGE):
-                first = (data + 4095) & -4096
-                b.call("madvise", I32, 1, first, (data + size - first) & -4096, b.const(I32, _MADV_HUGEPAGE))
+            with b.when(size >= huge):
+                first, stop = data & -_HUGE_PAGE, (data + size + (_HUGE_PAGE - 1)) & -_HUGE_PAGE
+                b.call("madvise", I32, 1, first, stop - first, b.const(I32, _MADV_HUGEPAGE))
         with b.when(fill.ne(0), rare=True):
             b.assign(b.call_text("memset", "ptr", f"ptr {b.pointer(data)}", (fill - 1).to(I32), size))
 

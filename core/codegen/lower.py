@@ -60,8 +60,17 @@ def lower(phase: Phase, nest: Nest, native: int) -> Kernel:
             start = forms.const(buffer.dtype, forms.identity(fold, buffer.dtype))
             clear = Job(1, [(start,)], None, buffer, ix.affine([(which, cell.extent), (cell, 1)]))
             lowering.nest([Spec(cell, native)], [clear], 1)
+    carried = {
+        a for scan in plan.scans for a in scan.args[3].free
+    }  # A core holds the scan's state for these.
     specs = [
-        Spec(a, native * nest.width if a is plan.lane else 1, nest.unroll[k], _position(plan.tiled, a))
+        Spec(
+            a,
+            native * nest.width if a is plan.lane else 1,
+            nest.unroll[k],
+            _position(plan.tiled, a),
+            a in carried,
+        )
         for k, a in zip(nest.order, plan.loops, strict=True)
     ]
     jobs = [Job(len(home(scan, plan.loops)), [(scan,)]) for scan in plan.scans]

@@ -11,12 +11,16 @@ from autotune.core.ir.expr import Expr, postorder
 
 
 class Spec(NamedTuple):
-    """A loop over `axis`, taking `lanes` or `unroll` positions at a step. `tile` numbers it if tiled."""
+    """A loop over `axis`, taking `lanes` or `unroll` positions at a step. `tile` numbers it if tiled.
+
+    A `uniform` loop is cut alike wherever it stands, so that a position always falls to the same tile.
+    """
 
     axis: Expr
     lanes: int = 1
     unroll: int = 1
     tile: int | None = None
+    uniform: bool = False
 
 
 class Piece(NamedTuple):
@@ -32,7 +36,7 @@ class Piece(NamedTuple):
 def pieces(spec: Spec, roots: Sequence[Expr], native: int, border: bool) -> Iterator[Piece]:
     """`native` is the number of lanes in one of the machine's vectors."""
     extent = spec.axis.extent
-    segments = [(0, extent, True)] if border else _segments(spec, roots, native)
+    segments = [(0, extent, not spec.uniform)] if border or spec.uniform else _segments(spec, roots, native)
     for start, stop, small in segments:
         if spec.lanes == 1:
             unroll = 1 if small else min(spec.unroll, stop - start)

@@ -145,10 +145,12 @@ class Request:
         plan = self._plan(generation, "transferred", f"the nearest result was measured for {where}")
         pairs = zip(generation.manifest.key.extents, self.compiler.extents, strict=False)
         close = all(max(pair) <= 2 * min(pair) for pair in pairs)
-        return plan if plan and (close or self._suits(plan)) else None
+        used = max((tiling.cores for tiling in plan.choice if tiling), default=0) if plan else 0
+        idle = 0 < 2 * used < keys.limits(self.settings).max_cores
+        return plan if plan and ((close and not idle) or self._suits(plan)) else None
 
     def _suits(self, plan: Plan) -> bool:
-        """That XLA won, or that one core did, says little about a shape of quite another size."""
+        """That XLA won, or that few cores did, says little about a far larger shape or machine."""
         if not plan.has_kernels:
             return False
         limits = keys.limits(self.settings)

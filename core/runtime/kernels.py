@@ -41,15 +41,20 @@ def sources(space: Space, tiling: Tiling) -> list[Source]:
     ]
 
 
-def load(space: Space, tiling: Tiling, stored: Mapping[str, bytes]) -> tuple[Call, dict[str, bytes]]:
-    """Load a tiling's code. Gives how to call it, and its object code by name."""
+def load(
+    space: Space, tiling: Tiling, stored: Mapping[str, bytes], fresh: bool = False
+) -> tuple[Call, dict[str, bytes]]:
+    """Load a tiling's code. Gives how to call it, and its object code by name.
+
+    If the program's memory is `fresh` at every call, smaller results ask for huge pages too.
+    """
     objects, steps, scratch = {launch.LAUNCHER: launch.load_launcher(stored)}, [], 0
     for (phase, option), source in zip(space.options(tiling), sources(space, tiling), strict=True):
         name, objects[name] = launch.load_kernel(source.llvm, stored)
         steps.append(launch.Step(name, math.prod(option.parts), phase.tile_sizes(option)))
         scratch = max(scratch, source.loops.scratch)
     plan = space.planner.plan(tiling.fusion)
-    record = launch.record(steps, tiling.cores, plan.workspace, scratch)
+    record = launch.record(steps, tiling.cores, plan.workspace, scratch, 1 << (17 if fresh else 22))
     return Call(record, plan.workspace + tiling.cores * scratch, plan.in_place), objects
 
 

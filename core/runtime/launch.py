@@ -88,9 +88,9 @@ def load_kernel(ir: str, stored: Mapping[str, bytes]) -> tuple[str, bytes]:
         return name, _objects[name]
 
 
-def record(steps: Sequence[Step], cores: int, shared: int, scratch: int) -> np.ndarray:
+def record(steps: Sequence[Step], cores: int, shared: int, scratch: int, huge: int = 1 << 22) -> np.ndarray:
     """The launcher's first operand, as 32-bit words so that it needs no x64."""
-    words = [cores, len(steps), shared, scratch, 0]
+    words = [cores, len(steps), shared, scratch, huge, 0]
     for name, tiles, sizes in steps:
         words += [_identifier(name), tiles, *sizes, *[0] * (launcher.MAX_TILED - len(sizes))]
     return np.array(words, np.uint64).view(np.uint32)

@@ -27,6 +27,7 @@ _SETTINGS = (
     "require_measured",
     "x64",
     "seed",
+    "gpu",
     "max_cores",
     "max_workspace",
 )
@@ -59,9 +60,9 @@ def compile(
     answer is a list, with a result for each shape.
 
     `keywords` are settings (`store`, `topn`, `budget`, `pgo`, `require_measured`, `x64`, `seed`,
-    `max_cores`, `max_workspace`), the static and donated arguments as for `jax.jit`, and otherwise the
-    function's own. Any that share a name with ours go in `kwargs`. `force` measures again, and `check`
-    writes nothing and raises `AutotuneError` if no result is stored.
+    `gpu`, `max_cores`, `max_workspace`), the static and donated arguments as for `jax.jit`, and
+    otherwise the function's own. Any that share a name with ours go in `kwargs`. `force` measures again,
+    and `check` writes nothing and raises `AutotuneError` if no result is stored.
     """
     if not callable(function):
         raise UsageError(f"compile takes the function first, not a {type(function).__name__}")
@@ -97,7 +98,9 @@ def tune_call(
     def trace() -> tuple[Capture | str, scope.Scope]:
         with guard(), scope.enter(request.settings) as called:
             try:
-                return capture(function, args, kwargs, **jit_keywords), called
+                return capture(
+                    function, args, kwargs, request.settings.gpu and "cuda", **jit_keywords
+                ), called
             except NotExportable as error:
                 return str(error), called
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from autotune.core.compiler import Compiler
 from autotune.core.engine import keys
 from autotune.core.runtime.program import Program
-from autotune.core.tiling.space import Limits
+from autotune.core.tiling.pool import Limits
 from autotune.manifests.errors import StoreError, UsageError
 from autotune.manifests.store import Store
 
@@ -25,7 +24,9 @@ def listing(path: Path, stage: Any, rank: int | None) -> str:
         raise UsageError(f"there is no solution {rank}; {generation.manifest.name} has {len(solutions)}")
     solution = solutions[rank - 1] if rank else next((s for s in solutions if not s.is_default), solutions[0])
     try:
-        compiler = Compiler(Program.from_bytes(generation.kernel.blobs.get("program", b"")))
+        compiler = keys.compiler_for(
+            Program.from_bytes(generation.kernel.blobs.get("program", b"")), key.hardware
+        )
         choice = keys.choice_of(solution)
     except ValueError as error:
         raise StoreError(f"this release cannot read {path.name} ({error}); compile it again") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from autotune.core.compiler import Choice, CodeLimit, Compiler
 from autotune.core.engine import keys
-from autotune.core.tiling.space import Limits
+from autotune.core.tiling.pool import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.manifests.schema import Candidate, GroupInfo, Ranking, Solution
 from autotune.runner.limits import demands
@@ -70,7 +70,7 @@ def objects(compiler: Compiler, ranking: Ranking) -> dict[str, bytes]:
     built: dict[str, bytes] = {}
     for solution in ranking.solutions[:3]:
         try:
-            built |= compiler.build(keys.choice_of(solution), built).objects
+            built |= compiler.objects(keys.choice_of(solution))
         except CodeLimit:
             break
     return built

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from autotune import rankings
-from autotune.core.compiler import Compiler, ProgramTooLarge, code_version
+from autotune.core.compiler import Compiler, code_version
 from autotune.core.engine import cache, ffi, keys
+from autotune.core.runtime import devices
+from autotune.core.runtime.capture import NotExportable
 from autotune.core.runtime.program import Program
 from autotune.manifests import staging, status
 from autotune.manifests.container import Kernel
@@ -49,14 +51,16 @@ class Request:
 
 def tune(request: Request, program: Program, signature: str, inputs: Sequence[Any] | None = None) -> Result:
     """`inputs` has an array, or None to have one made up, for each of the program's inputs."""
-    settings = request.settings
+    settings, machine = request.settings, devices.wanted(request.settings)
+    if settings.pgo and not (request.check or request.defer):
+        devices.require_present(settings)
     try:
-        compiler = Compiler(program)
+        compiler = keys.compiler_for(program, machine)
         if not (request.check or request.defer):
             ffi.require({})
-    except (ProgramTooLarge, ffi.UnknownFFI) as error:
+    except NotExportable as error:
         return untunable(request, signature, str(error))
-    key = keys.key_for(compiler, signature, settings)
+    key = keys.key_for(compiler, signature, settings, machine)
     if request.defer:
         request.defer(request, program, key, inputs)
         raise Deferred
@@ -70,9 +74,19 @@ def reusable(request: Request, key: Key) -> Generation | None:
     """The stored generation that answers the request, if any. A check that finds none fails."""
     store = Store(request.settings.store)
     stored = None if request.force and not request.check else store.lookup(key)
+    if stored and _was_checked_on_other_code(stored.manifest):
+        if request.check:
+            raise AutotuneError("it would miss: its GPU code has changed since it was measured")
+        return None
     if request.check and not stored:
         raise AutotuneError(f"it would miss: {store.explain_miss(request.name, key)}")
     return stored if stored and (request.check or _suffices(stored.ranking, request.settings)) else None
+
+
+def _was_checked_on_other_code(manifest: Manifest) -> bool:
+    machine = manifest.key.hardware
+    on_gpu = manifest.kind == "function" and machine.platform == "cuda"
+    return on_gpu and manifest.code_version != keys.code_version_for(machine)
 
 
 def conclude(request: Request, key: Key, program: Program, ranked: Ranked) -> Result:
@@ -165,7 +179,10 @@ def workplace(request: Request, key: Key) -> Iterator[Store]:
 
 def _with_current_code(request: Request, compiler: Compiler, program: Program, stored: Generation) -> Path:
     """After an upgrade the ranking holds but its object code is stale, so it is published again."""
-    if stored.manifest.code_version == code_version() and stored.manifest.versions == status.versions():
+    if (
+        stored.manifest.code_version == code_version(compiler.target)
+        and stored.manifest.versions == status.versions()
+    ):
         return stored.path
     try:
         if any(compiler.adapt(c, keys.limits(request.settings)) != c for c in _choices(stored.ranking)):
@@ -192,7 +209,7 @@ def publish(request: Request, key: Key, blobs: Mapping[str, bytes], ranked: Rank
         kind=kind,
         key=key,
         versions=status.versions(),
-        code_version=ranked.code_version or code_version(),
+        code_version=ranked.code_version or keys.code_version_for(key.hardware),
         profiler=ranked.profiler,
     )
     kernel = Kernel(blobs).with_results(ranked.objects, ranked.candidates)

@@ -3,11 +3,13 @@
     python benchmarks/suites.py CORE WIDE WHOLE [FIELDS | CASE ...] [--no-torch] [--no-tuning] [--save FILE]
 
 Each case is tuned at the default budget and its outputs are checked. Then all contenders are timed in
-one process, in rounds of shuffled order. Ratios are of medians.
+one process, in rounds of shuffled order. Ratios are of medians. On a GPU, each case is scaled up to fill it.
 """
 
 import argparse
+import functools
 import json
+import math
 import random
 import statistics
 import tempfile
@@ -17,11 +19,12 @@ from pathlib import Path
 import jax
 import numpy as np
 from fields import FIELDS
-from inputs import arguments, needs_x64
+from inputs import arguments, needs_x64, scaled
 from workloads import CORE, WHOLE, WIDE
 
 import autotune
 from autotune.core.compiler import Compiler
+from autotune.core.runtime import devices
 from autotune.core.runtime.program import Program
 from autotune.manifests import hardware, roofline
 from autotune.runner import limits
@@ -29,6 +32,7 @@ from autotune.runner import limits
 SUITES = {"CORE": CORE, "WIDE": WIDE, "WHOLE": WHOLE, "FIELDS": FIELDS}
 CASES = CORE | WIDE | WHOLE | FIELDS
 PEERS = ("jax.jit", "eager", "compile")
+ON_GPU = devices.platform() == "cuda"
 
 
 def waiting(function, args):
@@ -44,8 +48,16 @@ def torch_contenders(name, args):
     torch.compiler.reset()
     tensors = [torch.from_dlpack(array).clone() for array in args]
     plain = torch_peers.PEERS[name]
-    eager, compiled = torch_peers.EAGER.get(name, plain), torch.compile(plain, dynamic=False)
-    return {"eager": lambda: eager(*tensors), "compile": lambda: compiled(*tensors)}
+    mode = "max-autotune-no-cudagraphs" if ON_GPU else None  # A graph would copy its inputs at each call.
+    eager, compiled = torch_peers.EAGER.get(name, plain), torch.compile(plain, dynamic=False, mode=mode)
+
+    def call(function):
+        result = function(*tensors)
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return result
+
+    return {"eager": functools.partial(call, eager), "compile": functools.partial(call, compiled)}
 
 
 def check(name, contenders):
@@ -53,7 +65,8 @@ def check(name, contenders):
 
     def flat(result):
         return [
-            np.asarray(x.double() if hasattr(x, "double") else x, np.float64) for x in jax.tree.leaves(result)
+            np.asarray(x.double().cpu() if hasattr(x, "double") else x, np.float64)
+            for x in jax.tree.leaves(result)
         ]
 
     expected = flat(contenders["jax.jit"]())
@@ -85,21 +98,33 @@ def temporary_bytes(jitted, args):
     return jitted.lower(*args).compile().memory_analysis().temp_size_in_bytes
 
 
+@functools.cache
+def card_limits():
+    """The bandwidth of a copy that is far larger than the L2 cache."""
+    data = jax.numpy.ones(1 << 28)
+    time_us = race({"copy": waiting(jax.jit(jax.numpy.negative), [data])}, 5)["copy"]
+    return {f"{roofline.COPY}{data.nbytes}": 2 * data.nbytes / time_us / 1e3, roofline.ARITHMETIC: math.inf}
+
+
 def least_time(compiler):
     """What the machine's limits allow, or None if part of the program is XLA's."""
     if any(leftover.operation != "while" for leftover in compiler.leftovers):
         return None
-    machine = limits.measure_limits(compiler.groups, hardware.usable_cores(), seconds=0.6)
+    machine = (
+        card_limits()
+        if ON_GPU
+        else limits.measure_limits(compiler.groups, hardware.usable_cores(), seconds=0.6)
+    )
     return roofline.least(list(map(limits.demands, compiler.groups)), machine)
 
 
 def measure(name, options, empty, store):
     function, specs = CASES[name]
-    args = arguments(specs)
+    args = arguments(scaled(function, specs) if ON_GPU else specs)
     ours = {"untuned": autotune.jit(function, store=empty)}
     row = {"name": name, "input_bytes": sum(array.nbytes for array in args)}
     if options.tuning:
-        autotune.compile(function, *args, store=store, require_measured=True)
+        autotune.compile(function, *args, store=store, budget=options.budget, require_measured=True)
         ours["tuned"] = autotune.jit(function, store=store)
         assert ours["tuned"].explain(*args).source == "measured"
     contenders = {who: waiting(f, args) for who, f in {"jax.jit": jax.jit(function), **ours}.items()}
@@ -140,6 +165,7 @@ def main():
     parser.add_argument("--torch", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--tuning", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--budget", type=float, help="seconds to tune each case")
     parser.add_argument("--store", type=Path, help="keep and reuse the tuning results here")
     parser.add_argument("--save", type=Path, help="write the figures as JSON")
     options, results = parser.parse_args(), {}

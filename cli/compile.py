@@ -67,6 +67,7 @@ def _complete(_: click.Context, __: click.Parameter, start: str) -> list[Any]:
 @click.option("--x64", is_flag=True, default=None, help="Turn on JAX's 64-bit types.")
 @click.option("--max-cores", metavar="N", type=int, help="Cores that a kernel may use. Default: all.")
 @click.option("--max-workspace", metavar="SIZE", help="Scratch memory of a kernel. Default: 256MiB.")
+@click.option("--target", "gpu", metavar="cuda:sm_90", help="A GPU, which with --no-pgo need not be here.")
 @click.option("--seed", metavar="N", type=int, help="Of the search and of made-up inputs. Default: 0.")
 @click.option("--force", is_flag=True, help="Measure again, even if a result is stored.")
 @click.option("--check", is_flag=True, help="Write nothing; fail if a target has no stored result.")

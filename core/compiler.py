@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import llvmlite
@@ -30,8 +31,8 @@ from autotune.core.runtime import extract, kernels, launch
 from autotune.core.runtime.launch import CodeLimit
 from autotune.core.runtime.program import Program
 from autotune.core.runtime.rewrite import Editor
-from autotune.core.tiling import machine, words
-from autotune.core.tiling.space import Limits, Space
+from autotune.core.tiling import machine
+from autotune.core.tiling.pool import Limits, Pool
 from autotune.core.tiling.tiling import Tiling
 
 __all__ = ["Built", "Choice", "CodeLimit", "Compiler", "Leftover", "ProgramTooLarge", "code_version"]
@@ -41,6 +42,7 @@ CLEAR_GAIN = 1.1  # Unmeasured, a group is taken from XLA only if the model pred
 LEAST_GAIN_US = 2  # and this much, since tiny groups are not worth their time to compile.
 _NO_LIMITS = Limits(1 << 10, 1 << 62)
 
+Space = Pool[Any, Any]
 Choice = tuple[Tiling | None, ...]  # For each group, its tiling, or None to leave it with XLA.
 
 
@@ -56,18 +58,15 @@ class Built(NamedTuple):
 
 
 @functools.cache
-def code_version() -> str:
-    """Object code is usable only where this is equal. An editable install keeps its version number."""
-    files = sorted(
-        path for part in ("codegen", "runtime") for path in (Path(__file__).parent / part).rglob("*.py")
-    )
-    parts = [
-        llvmlite.__version__,
-        host().triple,
-        *sorted(host().features),
-        *(p.read_text("utf-8") for p in files),
-    ]
-    return canonical.sha256("\n".join(parts))[:16]
+def code_version(target: Target) -> str:
+    """Object code is usable only where this is equal. An editable install keeps its version number.
+
+    A GPU runs only the very code that was checked on it, so there all that shapes the code counts.
+    """
+    folders = ["codegen", "runtime", *["fusion", "gpu", "ir", "tiling"] * target.is_cuda]
+    files = sorted(path for folder in folders for path in (Path(__file__).parent / folder).rglob("*.py"))
+    parts = [llvmlite.__version__, target.triple, *sorted(target.features)]
+    return canonical.sha256("\n".join([*parts, *(path.read_text("utf-8") for path in files)]))[:16]
 
 
 class Compiler:
@@ -77,6 +76,9 @@ class Compiler:
         if len(program.module) > MAX_MODULE_BYTES:
             raise ProgramTooLarge(f"the program's module is larger than {MAX_MODULE_BYTES >> 20} MiB")
         self.program, self.target = program, target or host()
+        self._kernels = (
+            importlib.import_module("autotune.core.gpu.kernels") if self.target.is_cuda else kernels
+        )
         module = program.parse()
         with module.context, ir.Location.unknown():
             self._blocks = read_module(module)
@@ -109,7 +111,7 @@ class Compiler:
         """Groups that compute the same thing share one."""
         key = (self.groups[g].digest, limits)
         if key not in self._spaces:
-            self._spaces[key] = Space(self.groups[g], limits, self.target)
+            self._spaces[key] = self._kernels.Space(self.groups[g], limits, self.target)
         return self._spaces[key]
 
     def _any_space(self, g: int) -> Space:
@@ -172,15 +174,21 @@ class Compiler:
         with self._editing() as editor:
             for g, tiling in enumerate(choice):
                 if tiling:
-                    call, code = kernels.load(self._any_space(g), tiling, objects, fresh)
+                    call, code = self._kernels.load(self._any_space(g), tiling, objects, fresh)
                     calls.append((self._sites[g], call))
                     used |= code
             editor.substitute(calls)
             return Built(self.program.with_module(editor.module), used)
 
+    def objects(self, choice: Choice) -> dict[str, bytes]:
+        """The code of the chosen groups, for which their device need not be here."""
+        with launch.lock:
+            each = [self._kernels.objects(self._any_space(g), t) for g, t in enumerate(choice) if t]
+        return {name: code for some in each for name, code in some.items()}
+
     def describe(self, g: int, tiling: Tiling) -> str:
         with launch.lock:
-            return words.describe(self._any_space(g), tiling)
+            return self._any_space(g).words(tiling)
 
     def show(self, what: str, choice: Choice) -> str:
         """The program at one stage: graph, groups, loops, llvm or asm."""
@@ -188,11 +196,11 @@ class Compiler:
             return "\n".join(canonical.listing(self._blocks[0]))
         if what == "groups":
             return "\n\n".join(map(str, self.groups))
-        comment, parts = ";" if what == "llvm" else "#", []
+        comment, parts = ";" if what == "llvm" else "//" if self.target.is_cuda else "#", []
         with launch.lock:
             for g, tiling in enumerate(choice):
                 for k, (loops, llvm) in enumerate(
-                    kernels.sources(self._any_space(g), tiling) if tiling else ()
+                    self._kernels.sources(self._any_space(g), tiling) if tiling else ()
                 ):
                     text = (
                         str(loops)
@@ -223,7 +231,7 @@ class Compiler:
     def trial(self, g: int, tiling: Tiling) -> Callable[..., tuple[jax.Array, ...]]:
         """One group's kernel as a function of the group's inputs."""
         with launch.lock:
-            return kernels.trial(self._any_space(g), tiling)
+            return self._kernels.trial(self._any_space(g), tiling)
 
     def reference(self, g: int, inputs: list[np.ndarray], output: int, positions: np.ndarray) -> np.ndarray:
         """One of a group's outputs at some flat positions, computed in float64."""

@@ -27,9 +27,11 @@ class Hardware(Record):
     platform: str  # JAX's name: "cpu", "cuda"
     isa: str  # "x86_64-avx2", "sm_90"
     cores: Count
-    model: str = ""  # for the reader; not part of the key
+    model: str = ""  # part of the key only for an accelerator
 
     def __str__(self) -> str:
+        if self.platform != "cpu":
+            return ", ".join(dict.fromkeys(filter(None, (self.isa, self.model))))
         return f"{self.isa}, {self.cores} core{'s' * (self.cores != 1)}"
 
 
@@ -54,7 +56,8 @@ class Key(Record):
 
     def fields(self) -> Json:
         """Everything that decides whether two keys are the same, by the name shown to users."""
-        hardware = {"platform": self.hardware.platform, "isa": self.hardware.isa}
+        hardware: Json = {"platform": self.hardware.platform, "isa": self.hardware.isa}
+        hardware |= {} if self.hardware.platform == "cpu" else {"card": self.hardware.model or None}
         return {"graph": self.digest, **hardware, "cores": self.hardware.cores, **self.settings}
 
     def differences(self, wanted: Key) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,6 +17,13 @@ from autotune.manifests.units import parse_duration, parse_size
 Size = Annotated[int, BeforeValidator(lambda v: parse_size(v) if isinstance(v, str) else v)]
 Seconds = Annotated[float, BeforeValidator(lambda v: parse_duration(v) if isinstance(v, str) else v)]
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def _gpu(text: Any) -> str:
+    found = re.fullmatch(r"(?:cuda:)?sm_?([7-9]\d|1\d\d)a?", str(text).strip().lower())
+    if not found:
+        raise ValueError(f"{quote(text)} is not a GPU from sm_70 on, such as cuda:sm_80 or cuda:sm_90")
+    return f"cuda:sm_{found[1]}"
 
 
 class Settings(BaseModel):
@@ -36,6 +44,7 @@ class Settings(BaseModel):
     pgo: bool = True
     require_measured: bool = False
     x64: bool = False
+    gpu: Annotated[str, BeforeValidator(_gpu)] | None = None  # none: the device that JAX runs on
     seed: int = Field(0, ge=0, lt=1 << 32)
 
     # Limits on a solution, and so part of its key

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import os
 import resource
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ import numpy as np
 
 from autotune.manifests.encoding import require_runner_abis
 from autotune.manifests.generation import Generation
+from autotune.manifests.schema import Hardware
 from autotune.runner.log import Dropped, Log, summary
 from autotune.runner.protocol import RESULT_FILE, Reader, Writer
 from autotune.runner.records import Blob, Job, Outcome, Record
@@ -38,14 +40,25 @@ def serve(request: bytes, receive: Callable[[], bytes]) -> None:
         try:
             staged = Generation.open(Path.cwd())
             require_runner_abis(staged.manifest)
+            _take_device(staged.manifest.key.hardware, job, log)
             if staged.manifest.kind == "tunable":
                 read = functools.partial(_read, request, receive)
                 outcome, objects = _tune_configurations(staged, job, arrays, log, read), dict[str, bytes]()
             else:
                 outcome, objects = _tune(staged, job, arrays, log)
         except Exception as error:
+            log.on_failure()
             outcome, objects = Outcome(fallback_reason=f"the runner failed with {summary(error)}"), {}
         log.finish(outcome, objects)
+
+
+def _take_device(wanted: Hardware, job: Job, log: Log) -> None:
+    if wanted.platform == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"  # Any accelerator is left alone.
+        return
+    from autotune.runner import accelerator
+
+    accelerator.take(wanted, job.profiler, log)
 
 
 def _tune(
@@ -71,7 +84,7 @@ def _tune_configurations(
             raise Dropped(answer.data.decode(), answer.name)
         return answer.data
 
-    return tune(staged.manifest.key.hardware.platform, functools.partial(_given, job, arrays), ask, job, log)
+    return tune(functools.partial(_given, job, arrays), ask, job, log)
 
 
 def _given(job: Job, arrays: dict[str, bytearray], program: Program) -> list[jax.Array | None]:

@@ -21,7 +21,7 @@ from autotune.runner.final import Entry, Final
 from autotune.runner.inputs import Arrays, is_inexact
 from autotune.runner.log import Log, Wrong
 from autotune.runner.records import Attempt, Job, Menu, Outcome, Trial
-from autotune.runner.timer import PROFILER, Timer
+from autotune.runner.timer import Timer
 from autotune.runner.tune import find_reference
 
 BUDGET_SECONDS = 25.0
@@ -96,14 +96,12 @@ class Standard(Reference):
 
 
 def tune(
-    platform: str,
     inputs: Callable[[Program], Sequence[jax.Array | None]],
     ask: Callable[[str], bytes],
     job: Job,
     log: Log,
 ) -> Outcome:
     """`inputs` gives the arrays that came with the job, and `ask` what the proxy has under a name."""
-    jax.config.update("jax_default_device", jax.local_devices(backend=platform)[0])
     log.progress("preparing", 0)
     menu, budget = Menu.model_validate_json(ask(Menu.NAME)), job.budget_s or BUDGET_SECONDS
 
@@ -144,7 +142,7 @@ def tune(
         final.admit(entries, reference.verify, lambda rivals: rivals >= max(4, job.topn))
     log.progress("racing", 0.9)
     solutions = final.rank(job.topn, 0.15 * job.budget_s if job.budget_s else _RACE_SECONDS, job.seed)
-    return Outcome(solutions=solutions, profiler=PROFILER, notes=[] if reference else [_UNCHECKED])
+    return Outcome(solutions=solutions, profiler=Timer.clock.name, notes=[] if reference else [_UNCHECKED])
 
 
 def _search(subject: Configurations, default: Timer, job: Job, log: Log, until: float) -> list[str]:

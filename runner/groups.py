@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from autotune.core.compiler import Choice, Compiler
-from autotune.core.tiling.space import Limits
+from autotune.core.tiling.pool import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.runner import inputs
 from autotune.runner.check import Reference, coarsest
@@ -45,7 +45,7 @@ class GroupSubject:
         return tiling.key
 
     def build(self, tiling: Tiling) -> Kernel:
-        return Kernel(self._compiler.trial(self._g, tiling), self.reference.inputs)
+        return Kernel(self._compiler.trial(self._g, tiling), self.reference.inputs, (), len(tiling.grids))
 
     def describe(self, tiling: Tiling | None) -> str:
         return "XLA" if tiling is None else self._compiler.describe(self._g, tiling)
@@ -108,7 +108,7 @@ class GroupSearch:
                     self._prepare(g)
             if g in self.contests:
                 self.contests[g].search.suggest(tiling for choice in starts if (tiling := choice[g]))
-                if not self.contests[g].search.times:
+                if not self.contests[g].search.best(1):
                     self._step(g, until)
 
     def improve(self, until: float) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from autotune.runner.protocol import MAX_BYTES, Writer
 from autotune.runner.race import Sampler
@@ -28,6 +28,7 @@ class Log:
 
     def __init__(self, writer: Writer, job: Job) -> None:
         self.history, self.dropped = job.history, set(job.dropped)
+        self.on_failure: Callable[[], None] = lambda: None  # It may end the process, to have it restarted.
         self._writer = writer
         self._start = time.monotonic() - job.spent_s
         self._introduced: set[str] = set()
@@ -69,6 +70,7 @@ class Log:
         except Dropped as error:
             self.record(trial.model_copy(update={"status": error.status, "reason": str(error)}))
         except Exception as error:
+            self.on_failure()
             self.record(trial.model_copy(update={"status": "failed", "reason": summary(error)}))
         self.rest()
 

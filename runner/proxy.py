@@ -14,6 +14,7 @@ from autotune.manifests.errors import StoreError
 from autotune.manifests.schema import Key, Manifest
 from autotune.manifests.settings import Settings
 from autotune.manifests.store import Store
+from autotune.runner import cupti
 from autotune.runner.journal import Journal
 from autotune.runner.protocol import ProtocolError
 from autotune.runner.records import Job, Outcome, Progress
@@ -43,11 +44,8 @@ def measure(
     `inputs` has an array for each input, or None to have one generated. `seeds` are solutions to try
     first, such as another shape's. After an interruption the next request for `key` resumes.
     """
-    from autotune.core.compiler import code_version
-    from autotune.core.engine.keys import limits
+    from autotune.core.engine.keys import code_version_for, limits
 
-    if key.hardware.platform != "cpu":
-        return Outcome(fallback_reason=f"there is no timer for {key.hardware.platform} devices")
     progress = progress or (lambda _: None)
     progress(Progress(phase="starting", fraction=0))
     given = zip(inputs or [None] * len(program.inputs), program.inputs, strict=True)
@@ -61,7 +59,7 @@ def measure(
         max_workspace=allowed.max_workspace,
         seeds=[list(seed) for seed in seeds],
     )
-    manifest = Manifest(name=name, key=key, code_version=code_version())
+    manifest = Manifest(name=name, key=key, code_version=code_version_for(key.hardware))
     return run(store, manifest, Kernel({"program": program.to_bytes()}), job, arrays, progress)
 
 
@@ -79,6 +77,10 @@ def run(
     `answer` gives what a tunable's runner asks for by name, or raises `log.Dropped`.
     """
     journal, key = None, manifest.key.id
+    if manifest.key.hardware.platform == "cuda":
+        if not (library := cupti.find()):
+            return Outcome(fallback_reason=cupti.MISSING)
+        job = job.model_copy(update={"profiler": str(library)})
     try:
         with staging.stage(store, manifest, script(), kernel) as staged:
             journal = Journal(store.root / f"{key}.resume", key + manifest.code_version)

@@ -86,7 +86,8 @@ class Job(Record):
     """What to measure, besides the program in `kernel.bin`. The arrays at the positions `given` follow it.
 
     `history` and `dropped` come from earlier runs, and `spent_s` of the budget went on those of this
-    request. The `last_run` allowed ranks what is known and risks no more searching.
+    request. The `last_run` allowed ranks what is known and risks no more searching. `profiler` is the
+    path of the library that times a GPU.
     """
 
     topn: int
@@ -100,6 +101,7 @@ class Job(Record):
     dropped: list[str] = []
     spent_s: NonNegative = 0
     last_run: bool = False
+    profiler: str | None = None
 
 
 class Ask(Record):

@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import statistics
-import time
 from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import jax
 
 from autotune.core.runtime.program import Program
+from autotune.runner.clocks import Clock
 from autotune.runner.race import SLOW_US
-
-PROFILER = "perf_counter"
 
 _MOST_CALLS = 31
 _SPAN_US = 1500
 
 
 class Timer:
-    """A function and its inputs."""
+    """A function and its inputs. `kernels` is how many it launches on a GPU, if that is known."""
+
+    clock: ClassVar[Clock] = Clock()
 
     def __init__(
         self,
         function: Callable[..., Sequence[jax.Array]],
         inputs: Sequence[jax.Array],
         donated: Sequence[int] = (),
+        kernels: int = 0,
     ) -> None:
         self.function, self.inputs = function, inputs
-        self._donated = donated
+        self._donated, self._kernels = donated, kernels
 
     @classmethod
     def compile(cls, program: Program, inputs: Sequence[jax.Array] = ()) -> Timer:
@@ -51,11 +53,9 @@ class Timer:
         return statistics.median_low(times[(len(times) - 1) // 2 :])
 
     def _call(self) -> float:
-        arguments = self._arguments(self.inputs)
-        start = time.perf_counter_ns()
-        for output in self.function(*arguments):
-            output.block_until_ready()
-        return (time.perf_counter_ns() - start) / 1e3
+        arguments = self._arguments(self.clock.rotated(self.inputs))
+        time_us, self._kernels = self.clock.time(self.function, arguments, self._kernels)
+        return time_us
 
     def _arguments(self, inputs: Sequence[jax.Array]) -> Sequence[jax.Array]:
         if not self._donated:

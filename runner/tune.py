@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 
 from autotune.core.compiler import Choice, Compiler, code_version
+from autotune.core.engine.keys import compiler_for
+from autotune.core.runtime import devices
 from autotune.core.runtime.program import Program
-from autotune.core.tiling.space import Limits
+from autotune.core.tiling.pool import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.runner import inputs
 from autotune.runner.check import Reference, coarsest
@@ -23,7 +25,7 @@ from autotune.runner.inputs import Arrays
 from autotune.runner.limits import measure_limits
 from autotune.runner.log import Log
 from autotune.runner.records import Attempt, Job, Outcome
-from autotune.runner.timer import PROFILER, Timer
+from autotune.runner.timer import Timer
 
 _REAL_INPUTS = "give real inputs (--arg FILE.npy, --inputs, or arrays in Python)"
 _FLOAT_TYPES = {"bf16": jnp.bfloat16, "f16": jnp.float16, "f32": jnp.float32}
@@ -35,7 +37,7 @@ def tune(
 ) -> tuple[Outcome, dict[str, bytes]]:
     """The ranking, and the object code of what is in it."""
     log.progress("preparing", 0)
-    compiler, limits = Compiler(program), Limits(job.max_cores, job.max_workspace)
+    compiler, limits = compiler_for(program, devices.hardware()), Limits(job.max_cores, job.max_workspace)
     search = GroupSearch(compiler, limits, log, job.seed)
     budget = job.budget_s or min(25, 6 + len(set(search.leaders)))
 
@@ -88,8 +90,13 @@ def tune(
     log.progress("racing", 0.9)
     solutions = final.rank(job.topn, 0.15 * budget, job.seed)
     code = {name: data for s in solutions for name, data in objects.get(str(s.config), {}).items()}
-    outcome = Outcome(solutions=solutions, code_version=code_version(), profiler=PROFILER, notes=notes)
-    return outcome.model_copy(update={"machine": measure_limits(compiler.groups, job.max_cores)}), code
+    machine = {} if compiler.target.is_cuda else measure_limits(compiler.groups, job.max_cores)
+    facts: Any = {
+        "code_version": code_version(compiler.target),
+        "profiler": Timer.clock.name,
+        "machine": machine,
+    }
+    return Outcome(solutions=solutions, notes=notes, **facts), code
 
 
 def find_reference(

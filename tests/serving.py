@@ -10,7 +10,7 @@ from autotune.core.compiler import Compiler, code_version
 from autotune.core.engine import cache, keys
 from autotune.core.runtime.capture import capture
 from autotune.core.runtime.launch import launches
-from autotune.manifests import settings, staging
+from autotune.manifests import hardware, settings, staging
 from autotune.manifests.container import Kernel
 from autotune.manifests.schema import Manifest, Ranking, Solution
 from autotune.manifests.store import Store
@@ -52,7 +52,7 @@ def publish(function, *args, default=False, cores=None, version=None, edit=lambd
     captured, current = capture(function, args), settings.current()
     compiler = Compiler(captured.program)
     choice = () if default else compiler.modeled(keys.limits(current), 1)[0][0]
-    key = keys.key_for(compiler, captured.signature, current)
+    key = keys.key_for(compiler, captured.signature, current, hardware.host())
     if cores:
         key = key.model_copy(update={"hardware": key.hardware.model_copy(update={"cores": cores})})
     objects = compiler.build(choice).objects
@@ -62,7 +62,9 @@ def publish(function, *args, default=False, cores=None, version=None, edit=lambd
     ranking = Ranking(
         source="measured", solutions=(Solution(is_default=default, time_us=1, speedup=1, groups=groups),)
     )
-    manifest = Manifest(name=function.__name__, key=key, code_version=version or code_version())
+    manifest = Manifest(
+        name=function.__name__, key=key, code_version=version or code_version(compiler.target)
+    )
     with staging.stage(Store(current.store), manifest, b"", Kernel()) as staged:
         path = staged.publish(ranking, Kernel().with_results(objects)).path
     cache.refresh()

@@ -18,7 +18,7 @@ from autotune.core.compiler import ProgramTooLarge
 from autotune.core.fusion.cuts import Fusion
 from autotune.core.ir import inline
 from autotune.core.runtime import kernels
-from autotune.core.tiling.space import Limits
+from autotune.core.tiling.pool import Limits
 from autotune.core.tiling.tiling import Nest, Tiling
 
 CASES = workloads.CORE | workloads.WIDE | workloads.WHOLE

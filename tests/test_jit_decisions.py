@@ -10,6 +10,8 @@ from serving import assert_same, density, points, run
 import autotune
 from autotune.core.compiler import Compiler
 from autotune.core.engine.background import worker
+from autotune.core.runtime import devices
+from autotune.manifests.schema import Hardware
 
 X, Y = points(256), points(200)
 
@@ -174,7 +176,7 @@ def test_what_cannot_be_exported_says_why():
 
 
 def test_another_backend_runs_the_default(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr(devices, "hardware", lambda: Hardware(platform="tpu", isa="TPU v5", cores=1))
     f = autotune.jit(density)
     run(f, X, generated=False)
     assert "tpu" in f.explain(X).reason

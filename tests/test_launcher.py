@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from kernel_tools import compiler_for, every_group
 
-from autotune.core.codegen import launcher
+from autotune.core.codegen import handler
 from autotune.core.codegen.target import host
 from autotune.core.runtime import launch
 from autotune.core.runtime.link import link
@@ -20,10 +20,10 @@ from autotune.core.runtime.link import link
 def test_struct_offsets_are_those_of_the_installed_header():
     checks = [
         f'static_assert(offsetof({struct}, {field}) == {offset}, "{struct}.{field}");'
-        for struct, fields in launcher.LAYOUT.items()
+        for struct, fields in handler.LAYOUT.items()
         for field, offset in fields.items()
     ]
-    checks.append(f"static_assert(XLA_FFI_API_MAJOR == {launcher.FFI_VERSION[0]});")
+    checks.append(f"static_assert(XLA_FFI_API_MAJOR == {handler.FFI_VERSION[0]});")
     source = "\n".join(['#include "xla/ffi/api/c_api.h"', *checks])
     command = [
         "cc",

@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from autotune.core.codegen.target import host
 from autotune.core.compiler import Compiler, code_version
 from autotune.core.engine import keys
 from autotune.core.runtime.launch import launches
 from autotune.core.runtime.program import Program
 from autotune.core.tiling.tiling import Tiling
-from autotune.manifests import settings
+from autotune.manifests import hardware, settings
 from autotune.manifests.store import Store
 from autotune.runner import proxy
 from autotune.runner.log import Log
@@ -103,7 +104,7 @@ def test_seeds_are_tried_and_earlier_measurements_are_not_repeated():
 
 def measure(function, *specs, inputs=None):
     program, chosen = Program.export(function, *specs), settings.current(budget=0.5, topn=2)
-    key = keys.key_for(Compiler(program), "", chosen)
+    key = keys.key_for(Compiler(program), "", chosen, hardware.host())
     return program, proxy.measure(Store(chosen.store), "f", key, program, chosen, inputs)
 
 
@@ -119,7 +120,7 @@ def test_a_default_that_hangs_on_generated_inputs_asks_for_real_ones():
 
 def test_the_runner_returns_solutions_whose_code_runs_here():
     program, outcome = measure(doubling, f32(), f32(64, 300), inputs=[np.float32(0), None])
-    assert (outcome.fallback_reason, outcome.code_version) == (None, code_version())
+    assert (outcome.fallback_reason, outcome.code_version) == (None, code_version(host()))
     assert sorted(solution.is_default for solution in outcome.solutions) == [False, True]
     [config] = [solution.config for solution in outcome.solutions if not solution.is_default]
     built = Compiler(program).build(tuple(c and Tiling.from_json(c) for c in config), outcome.objects)

@@ -6,6 +6,8 @@
 import os
 import random
 
+import gpu_simulator
+import gpu_tools
 import jax
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from kernel_tools import LIMITS, assert_close, compiler_for, random_tiling, run_
 from random_programs import RandomProgram
 
 from autotune.core.codegen.target import BASELINES, host
+from autotune.core.gpu import space as gpu
 from autotune.core.ir.interpret import interpret
 from autotune.core.runtime.launch import TARGET, launches
 from autotune.core.tiling.space import Space
@@ -29,16 +32,38 @@ def test_random_program(seed):
         check(seed)
 
 
-def check(seed):
-    program, chance = RandomProgram(seed), random.Random(seed)
+@gpu_simulator.needed
+@pytest.mark.parametrize("seed", SEEDS if "FUZZ_SEEDS" in os.environ else SEEDS[:60])
+def test_gpu_kernels(seed):
+    chance = random.Random(seed)
+
+    def run(group, inputs):
+        space = gpu.Space(group, LIMITS, chance.choice([gpu_tools.SM_80, gpu_tools.SM_90]))
+        return gpu_tools.simulate(space, gpu_tools.random_tiling(space, chance), inputs)
+
+    with jax.enable_x64(True):
+        check_groups(RandomProgram(seed), run)
+
+
+def check_groups(program, run):
     compiler = compiler_for(program, *program.arguments)
     tolerance = 2 * max(value.error for value in program.values)
     flat = iter(jax.jit(compiler.probe().call)(*program.arguments))
     for group in compiler.groups:
         inputs = [np.asarray(next(flat)) for _ in group.inputs]
-        space = Space(group, LIMITS, chance.choice(TARGETS))
-        for k, output in enumerate(run_guarded(space, random_tiling(space, chance), inputs)):
+        for k, output in enumerate(run(group, inputs)):
             assert_close(output, interpret(group, inputs, k), tolerance)
+    return compiler
+
+
+def check(seed):
+    program, chance = RandomProgram(seed), random.Random(seed)
+
+    def run(group, inputs):
+        space = Space(group, LIMITS, chance.choice(TARGETS))
+        return run_guarded(space, random_tiling(space, chance), inputs)
+
+    compiler = check_groups(program, run)
     if program.special or seed % 4:  # XLA is slow to compile, and has ideas of its own about NaN.
         return
     choice = tuple(random_tiling(compiler.space(g, LIMITS), chance) for g in range(len(compiler.groups)))

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import distributed
 
-from autotune.manifests import hardware
 from autotune.manifests.errors import StoreError
 from autotune.manifests.schema import Hardware, Record
 
@@ -28,13 +27,13 @@ class Worker(Record):
     device: str  # equal for workers that would disturb each other's timings
 
     @property
-    def kind(self) -> tuple[str, str, int]:
+    def kind(self) -> tuple[str, str, int, str]:
         return kind_of(self.hardware)
 
 
-def kind_of(machine: Hardware) -> tuple[str, str, int]:
+def kind_of(machine: Hardware) -> tuple[str, str, int, str]:
     """As much of the hardware as a key holds."""
-    return machine.platform, machine.isa, machine.cores
+    return machine.platform, machine.isa, machine.cores, "" if machine.platform == "cpu" else machine.model
 
 
 def device_of(machine: Hardware) -> str:
@@ -45,8 +44,15 @@ def device_of(machine: Hardware) -> str:
     return f"{host}/{os.environ.get('CUDA_VISIBLE_DEVICES', '0').partition(',')[0]}"
 
 
+def _hardware() -> Hardware:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # a GPU is shared with the runner
+    from autotune.core.runtime import devices
+
+    return devices.hardware()
+
+
 def describe(dask_worker: distributed.Worker) -> dict[str, Any]:
-    machine = hardware.host()
+    machine = _hardware()
     return Worker(name=str(dask_worker.name), hardware=machine, device=device_of(machine)).model_dump()
 
 
@@ -61,14 +67,14 @@ def tune(request: Request, program: bytes, signature: str, inputs: Sequence[Any]
     os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
     with (
         # The scheduler keeps the lock, so it holds between containers and against other users' requests.
-        distributed.Lock(f"autotune/{device_of(hardware.host())}"),
+        distributed.Lock(f"autotune/{device_of(_hardware())}"),
         tempfile.TemporaryDirectory(
             prefix="autotune-", dir=distributed.get_worker().local_directory
         ) as store,
         jax.enable_x64(True),  # A program states every type, so this only stops them being narrowed.
     ):
         here = dataclasses.replace(
-            request, settings=request.settings.model_copy(update={"store": Path(store)})
+            request, settings=request.settings.model_copy(update={"store": Path(store), "gpu": None})
         )
         result = tuning.tune(here, Program.from_bytes(program), signature, inputs)
         if result.generation is None:

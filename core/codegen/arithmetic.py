@@ -43,7 +43,24 @@ def remainder(a: Value, b: Value) -> Value:
     left = (-whole).fma(unit, size)
     usual = (left < 0).select(left + unit, left).intrinsic("copysign", a)
     plain = (whole < 2.0**22) & (unit < math.inf) & (unit > 2.0**-60)
-    return a.builder.rarely(~plain, lambda: a.builder.outlined("remainder", Value.__mod__, a, b), usual)
+    exact = _long_remainder if a.builder.target.is_cuda else Value.__mod__
+    return a.builder.rarely(~plain, lambda: a.builder.outlined("remainder", exact, a, b), usual)
+
+
+def _long_remainder(a: Value, b: Value) -> Value:
+    """Binary long division. On a GPU there is no C library, and LLVM's `frem` rounds the quotient."""
+    builder, size, unit = a.builder, abs(a), abs(b)
+    steps = builder.const(DType.I32, 0), builder.const(DType.I32, 280 if a.dtype is F32 else 2100)
+
+    def double(_: Value, held: list[Value]) -> list[Value]:
+        return [(held[0] * 2 <= size).select(held[0] * 2, held[0])]
+
+    def subtract(_: Value, held: list[Value]) -> list[Value]:
+        left, part = held
+        return [(left >= part).select(left - part, left), (part > unit).select(part * 0.5, part)]
+
+    left, _ = builder.loop(*steps, subtract, [size, *builder.loop(*steps, double, [unit])])
+    return ((size < math.inf) & (unit > 0)).select(left.intrinsic("copysign", a), math.nan)
 
 
 def sign(x: Value) -> Value:

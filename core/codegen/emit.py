@@ -7,7 +7,8 @@ workspace, then of each input and each output; `sizes` holds the tile size of ea
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from autotune.core.codegen import arithmetic, folds
 from autotune.core.codegen.builder import Builder, Module, Value
@@ -26,6 +27,7 @@ from autotune.core.codegen.loops import (
     Statement,
     Store,
     lane_of,
+    walk,
     width,
 )  # fmt: skip
 from autotune.core.codegen.memory import Memory
@@ -47,7 +49,9 @@ def emit(kernel: Kernel, inputs: int, target: Target) -> str:
     """The module of one phase of a group that has `inputs` inputs."""
     module = Module(target)
     builder = Builder(module)
-    _Emitter(builder, kernel, inputs).block(kernel.body)
+    pointers = {buffer: _pointer(builder, buffer, inputs) for buffer in kernel.buffers}
+    sizes = [builder.load(builder.offset("%sizes", I64, k), I64) for k in range(len(kernel.tiled))]
+    Emitter(builder, kernel, pointers, Value(builder, I64, 1, "%tile"), sizes).block(kernel.body)
     if kernel.stream:
         builder.do("fence seq_cst")
     builder.do("ret void")
@@ -55,11 +59,28 @@ def emit(kernel: Kernel, inputs: int, target: Target) -> str:
     return str(module)
 
 
-def _walk(block: Sequence[Statement]) -> Iterator[Statement]:
-    for statement in block:
-        yield statement
-        if isinstance(statement, Loop | AtFirst):
-            yield from _walk(statement.body)
+def _pointer(builder: Builder, buffer: Buffer, inputs: int) -> str:
+    if buffer.space == "literal":
+        return builder.module.table(builder.name("literal"), buffer.dtype, buffer.place)
+    if buffer.space == "scratch":
+        return builder.offset("%scratch", DType.U8, buffer.place)
+    address = builder.assign(f"load ptr, ptr {builder.offset('%buffers', I64, slot(buffer, inputs))}")
+    return builder.offset(address, DType.U8, buffer.place) if buffer.space == "work" else address
+
+
+def slot(buffer: Buffer, inputs: int) -> int:
+    """The position of a buffer's address among those that a kernel is given."""
+    return 0 if buffer.space == "work" else 1 + buffer.place + inputs * (buffer.space == "out")
+
+
+class Turns(NamedTuple):
+    """A thread goes through a loop's body for range(start, stop), which is at most `most` long.
+    If `written_out`, the range is just that long, and the body is repeated in place of a loop."""
+
+    start: Value
+    stop: Value
+    most: int
+    written_out: bool
 
 
 class _Values(dict[Expr, Value]):
@@ -73,40 +94,29 @@ class _Values(dict[Expr, Value]):
         return self.builder.const(expr.dtype.computed, expr.attr)
 
 
-class _Emitter:
-    def __init__(self, builder: Builder, kernel: Kernel, inputs: int) -> None:
-        self.builder, self.stream = builder, kernel.stream
+class Emitter:
+    """`sizes` has the tile size of each tiled axis, in the integer type of `tile`."""
+
+    def __init__(
+        self, builder: Builder, kernel: Kernel, pointers: dict[Buffer, str], tile: Value, sizes: list[Value]
+    ) -> None:
+        self.builder, self.stream, self.pointers = builder, kernel.stream, pointers
         self.values: dict[Expr, Value] = _Values(builder)
         self.states: dict[int, folds.Held] = {}
         self.starts: dict[Expr, Value] = {}
         self.bounds: dict[str, float] = {}
-        statements = list(_walk(kernel.body))
-        buffers = dict.fromkeys(s.buffer for s in statements if isinstance(s, Load | Store | Scan))
-        self.pointers = {buffer: self.pointer(buffer, inputs) for buffer in buffers}
-        tile = Value(builder, I64, 1, "%tile")
         if kernel.slice:
-            self.values[kernel.slice] = tile
+            self.values[kernel.slice] = tile.to(I64)
         limits = {}
-        for k, extent in reversed(list(enumerate(kernel.tiled))):
-            size = builder.load(builder.offset("%sizes", I64, k), I64)
+        for k, (extent, size) in reversed(list(enumerate(zip(kernel.tiled, sizes, strict=True)))):
             count = (size + (extent - 1)) / size
-            first = (tile % count if k else tile) * size
-            limits[k], tile = (first, first + size), tile / count
+            first = (tile % count if k else tile).to(I64) * size.to(I64)
+            limits[k], tile = (first, first + size.to(I64)), tile / count
         self.ranges = {
             id(loop): [self.steps_before(loop, limit) for limit in limits[loop.tile]]
-            for loop in statements
+            for loop in walk(kernel.body)
             if isinstance(loop, Loop) and loop.tile is not None
         }
-
-    def pointer(self, buffer: Buffer, inputs: int) -> str:
-        builder = self.builder
-        if buffer.space == "literal":
-            return builder.module.table(builder.name("literal"), buffer.dtype, buffer.place)
-        if buffer.space == "scratch":
-            return builder.offset("%scratch", DType.U8, buffer.place)
-        slot = 0 if buffer.space == "work" else 1 + buffer.place + inputs * (buffer.space == "out")
-        address = builder.assign(f"load ptr, ptr {builder.offset('%buffers', I64, slot)}")
-        return builder.offset(address, DType.U8, buffer.place) if buffer.space == "work" else address
 
     def steps_before(self, loop: Loop, position: Value) -> Value:
         """A step belongs to the tile that it starts in, so any tile size is legal."""
@@ -119,9 +129,12 @@ class _Emitter:
         maths = sum(cost * max(1, width(lane_of(value)) // 16) for cost, value in costs if cost > 10)
         for _, run in itertools.groupby(block, lambda statement: isinstance(statement, Store)):
             statements = list(run)
-            memory.write([s for s in statements if isinstance(s, Store)], self.stream)
+            self.write(memory, [s for s in statements if isinstance(s, Store)])
             for statement in statements:
                 self.statement(statement, memory, outline=maths > _INLINED_MATHS)
+
+    def write(self, memory: Memory, stores: list[Store]) -> None:
+        memory.write(stores, self.stream)
 
     def cost(self, expr: Expr) -> float:
         return OPERATIONS[expr.op].cost if expr.op in OPERATIONS else 0
@@ -147,8 +160,14 @@ class _Emitter:
                 self.states[state.serial] = merged
             case Finish(expr, state):
                 fold = self.fold(state)
-                result = fold.result(fold.resize(self.states[state.serial], width(lane_of(expr))))
+                result = fold.result(
+                    self.whole(state, fold.resize(self.states[state.serial], width(lane_of(expr))))
+                )
                 self.values[expr] = arithmetic.convert(expr.dtype, result.dtype, result)
+
+    def whole(self, state: State, held: folds.Held) -> folds.Held:
+        """A fold's state over all threads, given this one's."""
+        return held
 
     def index(self, index: Expr, dtype: DType | None = None) -> Value:
         return materialise(self.builder, self.values, index, dtype or narrowest(index))
@@ -192,7 +211,7 @@ class _Emitter:
         return self.builder.outlined(name, body, *args).within(self.bounds[name])
 
     def fold(self, state: State) -> folds.Fold:
-        return folds.fold_for(state.fold, [expr.dtype for expr in state.sample])
+        return folds.fold_for(state.fold, [expr.dtype for expr in state.sample], self.builder.target)
 
     def take(self, state: State, held: folds.Held, taken: list[Item] | State) -> folds.Held:
         fold = self.fold(state)
@@ -205,6 +224,16 @@ class _Emitter:
                 held = fold.step(held, [self.values[expr].spread(state.lanes) for expr in item])
         return held
 
+    def turns(self, loop: Loop) -> Turns:
+        extent = loop.counter.extent
+        start, stop = self.ranges.get(id(loop)) or (self.builder.const(I64, end) for end in (0, extent))
+        return Turns(start, stop, extent, loop.tile is None and extent == 1)
+
+    def begin(self, loop: Loop, turn: Value) -> Value | None:
+        """Set the counter for a turn. Gives whether the turn counts, where it may not."""
+        self.values[loop.counter] = turn
+        return None
+
     def loop(self, loop: Loop) -> None:
         builder, kinds = self.builder, [self.fold(state) for state, _ in loop.folds]
         initial = [
@@ -215,8 +244,8 @@ class _Emitter:
             values = iter(flat)
             return [[next(values) for _ in held] for held in initial]
 
-        def step(counter: Value, carried: list[Value]) -> list[Value]:
-            self.values[loop.counter] = counter
+        def step(turn: Value, carried: list[Value]) -> list[Value]:
+            counts = self.begin(loop, turn)
             self.block(loop.body)
             result = []
             for (state, taken), held in zip(loop.folds, grouped(carried), strict=True):
@@ -224,6 +253,8 @@ class _Emitter:
                 if loop.lane and loop.lane.extent < state.lanes:
                     active = builder.vector(DType.BOOL, [k < loop.lane.extent for k in range(state.lanes)])
                     after = [active.select(new, old) for new, old in zip(after, held, strict=True)]
+                if counts:
+                    after = [counts.select(new, old) for new, old in zip(after, held, strict=True)]
                 result += after
             return result
 
@@ -240,16 +271,16 @@ class _Emitter:
                 start, stop, step if span == 1 else blocks, list(itertools.chain(*initial)), span
             )
 
-        span = 1
+        turns, span, final = self.turns(loop), 1, list(itertools.chain(*initial))
         if any(fold.name == "add" and fold.dtypes[0].is_float for fold in kinds):
-            while 2 * span * _SUM_BLOCK < loop.counter.extent:
+            while 2 * span * _SUM_BLOCK < turns.most:
                 span *= _SUM_BLOCK
-        if loop.tile is None and loop.counter.extent == 1:
-            final = step(builder.const(I64, 0), list(itertools.chain(*initial)))
+        self.starts[loop.counter] = turns.start
+        if turns.written_out:
+            for turn in range(turns.most):
+                final = step(builder.const(I64, turn), final)
         else:
-            whole = [builder.const(I64, 0), builder.const(I64, loop.counter.extent)]
-            self.starts[loop.counter], stop = self.ranges.get(id(loop), whole)
-            final = run(self.starts[loop.counter], stop, span)
+            final = run(turns.start, turns.stop, span)
         self.states.update(
             {state.serial: held for (state, _), held in zip(loop.folds, grouped(final), strict=True)}
         )
@@ -263,16 +294,18 @@ class _Emitter:
                 expr.attr, value, self.builder.target.vector_bytes // max(4, value.dtype.size)
             )
             (position,) = forms.substitute([position], {lane: ix.constant(0)})
-        before = (
-            self.index(position)
-            .eq(0)
-            .select(forms.identity(expr.attr, buffer.dtype), memory.read(buffer, index))
-        )
-        if lane:
+        own = value.lane(lane.extent - 1) if lane else value
+        first, earlier, total = self.shared_scan(expr.attr, own, position)
+        before = first.select(forms.identity(expr.attr, buffer.dtype), memory.read(buffer, index))
+        self.values[expr] = after = combine(before.spread(own.lanes), total.to(buffer.dtype))
+        if lane or earlier:
+            before = combine(before.spread(own.lanes), earlier.to(buffer.dtype)) if earlier else before
             result = combine(before.to(value.dtype).spread(value.lanes), value)
-            self.values[expr] = combine(before, value.lane(lane.extent - 1).to(buffer.dtype))
         else:
-            self.values[expr] = combine(before.spread(value.lanes), value.to(buffer.dtype))
-            result = self.values[expr].to(value.dtype)
+            result = after.to(value.dtype)
         memory.write([Store(buffer, index, expr)])
         self.values[expr] = arithmetic.convert(expr.dtype, result.dtype, result)
+
+    def shared_scan(self, fold: str, own: Value, position: Expr) -> tuple[Value, Value | None, Value]:
+        """For a scan's step: whether it is the first, what earlier threads add to it, and what all do."""
+        return self.index(position).eq(0), None, own

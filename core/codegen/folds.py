@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autotune.core.codegen.builder import Builder, Value, join
+from autotune.core.codegen.target import Target
 from autotune.core.ir import forms
 from autotune.core.ir.elementwise import OPERATIONS
 from autotune.core.ir.types import DType
@@ -92,10 +93,12 @@ class Position(Fold):
         return [better.select(new, old) for new, old in zip(b, a, strict=True)]
 
 
-def fold_for(name: str, dtypes: Sequence[DType]) -> Fold:
+def fold_for(name: str, dtypes: Sequence[DType], target: Target) -> Fold:
     if name in forms.ORDERED_FOLDS:
         return Position(name, dtypes)
-    return (FloatExtreme if name in ("maximum", "minimum") and dtypes[0].is_float else Fold)(name, dtypes)
+    native = target.is_cuda and dtypes[0].computed is DType.F32  # There IEEE's maximum is one instruction.
+    extreme = name in ("maximum", "minimum") and dtypes[0].is_float and not native
+    return (FloatExtreme if extreme else Fold)(name, dtypes)
 
 
 def prefix(name: str, x: Value, native: int) -> Value:

@@ -63,7 +63,9 @@ Item = tuple[Expr, ...]  # What a fold takes in at one position: a value, and fo
 
 class Loop(NamedTuple):
     """`counter` runs over the positions `start + step * counter`; with `tile`, over those in that tiled axis'
-    current tile. After the body, each state takes in its items, or an inner loop's state."""
+    current tile. After the body, each state takes in its items, or an inner loop's state.
+
+    On a GPU, the threads of a team take the steps of a `together` loop in turn."""
 
     counter: Expr
     lane: Expr | None
@@ -72,6 +74,11 @@ class Loop(NamedTuple):
     tile: int | None
     body: list[Statement]
     folds: list[tuple[State, list[Item] | State]]
+    together: bool = False
+
+
+class Barrier(NamedTuple):
+    """The threads of a team wait for each other, and then see what the others have stored."""
 
 
 class AtFirst(NamedTuple):
@@ -93,7 +100,14 @@ class Finish(NamedTuple):
     state: State
 
 
-Statement = Let | Load | Store | Scan | Loop | AtFirst | Merge | Finish
+Statement = Let | Load | Store | Scan | Loop | Barrier | AtFirst | Merge | Finish
+
+
+def walk(block: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        if isinstance(statement, Loop | AtFirst):
+            yield from walk(statement.body)
 
 
 class Kernel(NamedTuple):
@@ -103,7 +117,11 @@ class Kernel(NamedTuple):
     tiled: tuple[int, ...]
     slice: Expr | None
     scratch: int
-    stream: bool
+    stream: bool = False
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(s.buffer for s in walk(self.body) if isinstance(s, Load | Store | Scan)))
 
     def __str__(self) -> str:
         return "\n".join(_lines(self.body, Names(), "  "))
@@ -133,8 +151,11 @@ def _lines(block: Sequence[Statement], names: Names, pad: str) -> Iterator[str]:
             case AtFirst(counter, body):
                 yield f"{pad}at the first {names.formula(counter)}:"
                 yield from _lines(body, names, pad + "  ")
-            case Loop(counter, lane, start, step, tile, body, folds):
+            case Barrier():
+                yield f"{pad}barrier"
+            case Loop(counter, lane, start, step, tile, body, folds, together):
                 notes = [f"from {start} by {step}", *["this tile's part"] * (tile is not None)]
+                notes += ["over the team's threads"] * together
                 notes += [f"lanes {names.declare(lane)}"] if lane else []
                 yield f"{pad}for {names.declare(counter)}:  # {', '.join(notes)}"
                 yield from _lines(body, names, pad + "  ")

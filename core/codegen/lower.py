@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from autotune.core.codegen import loops
@@ -31,7 +32,7 @@ from autotune.core.fusion.plan import aligned
 from autotune.core.ir import forms
 from autotune.core.ir import index as ix
 from autotune.core.ir.expr import BINDERS, Buffer, Expr, axis, node, postorder
-from autotune.core.tiling.schedule import TURNED, home, inner_loops, schedule, sliding, transposes
+from autotune.core.tiling.schedule import TURNED, Schedule, home, inner_loops, schedule, sliding, transposes
 from autotune.core.tiling.tiling import Nest
 
 _ZERO = ix.constant(0)
@@ -51,34 +52,8 @@ class Job(NamedTuple):
 def lower(phase: Phase, nest: Nest, native: int) -> Kernel:
     """`native` is the number of lanes in one vector."""
     plan = schedule(phase, nest.order, nest.lanes)
-    lowering = _Lowering(native, nest.width)
-    which = slice_axis(phase.slices) if phase.slices else None
-    if which:
-        lowering.bound.add(which)
-        for buffer, fold in dict.fromkeys((sink.buffer, sink.fold) for sink in plan.sinks if sink.fold):
-            cell = axis("cell", buffer.size // phase.slices)
-            start = forms.const(buffer.dtype, forms.identity(fold, buffer.dtype))
-            clear = Job(1, [(start,)], None, buffer, ix.affine([(which, cell.extent), (cell, 1)]))
-            lowering.nest([Spec(cell, native)], [clear], 1)
-    carried = {
-        a for scan in plan.scans for a in scan.args[3].free
-    }  # A core holds the scan's state for these.
-    specs = [
-        Spec(
-            a,
-            native * nest.width if a is plan.lane else 1,
-            nest.unroll[k],
-            _position(plan.tiled, a),
-            a in carried,
-        )
-        for k, a in zip(nest.order, plan.loops, strict=True)
-    ]
-    jobs = [Job(len(home(scan, plan.loops)), [(scan,)]) for scan in plan.scans]
-    jobs += [Job(len(s.axes), [(s.value,)], s.fold, s.buffer, s.offset) for s in plan.sinks]
-    lowering.nest(specs, jobs, 1)
-    return Kernel(
-        lowering.block, tuple(a.extent for a in plan.tiled), which, lowering.most_scratch, nest.stream
-    )
+    kernel = Lowering(native, nest.width).kernel(phase, plan, [nest.unroll[k] for k in nest.order])
+    return kernel._replace(stream=nest.stream)
 
 
 def _position(axes: Sequence[Expr], wanted: Expr) -> int | None:
@@ -97,7 +72,7 @@ def _substitute(jobs: Sequence[Job], mapping: dict[Expr, Expr]) -> list[Job]:
     ]
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, native: int, width: int) -> None:
         self.native, self.width = native, width
         self.block: list[loops.Statement] = []
@@ -108,6 +83,59 @@ class _Lowering:
         self.scratch = self.most_scratch = self.depth = 0
         self.border = False
         self.serial = itertools.count()
+
+    def kernel(self, phase: Phase, plan: Schedule, unrolls: Sequence[int]) -> Kernel:
+        """`unrolls` has a count for each of the plan's loops."""
+        which = slice_axis(phase.slices) if phase.slices else None
+        if which:
+            self.bound.add(which)
+            self.clear(plan, which)
+        # A core holds a scan's state for these axes.
+        carried = {a for scan in plan.scans for a in scan.args[3].free}
+        specs = [
+            Spec(
+                a,
+                self.native * self.width if a is plan.lane else 1,
+                n,
+                _position(plan.tiled, a),
+                a in carried,
+            )
+            for a, n in zip(plan.loops, unrolls, strict=True)
+        ]
+        jobs = [Job(len(home(scan, plan.loops)), [(scan,)]) for scan in plan.scans]
+        jobs += [Job(len(s.axes), [(s.value,)], s.fold, s.buffer, s.offset) for s in plan.sinks]
+        self.nest([self.outer(spec) for spec in specs], jobs, 1)
+        return Kernel(self.block, tuple(a.extent for a in plan.tiled), which, self.most_scratch)
+
+    def clear(self, plan: Schedule, which: Expr) -> None:
+        """Start the slice `which` of each fold into memory."""
+        for buffer, fold in dict.fromkeys((sink.buffer, sink.fold) for sink in plan.sinks if sink.fold):
+            cell = axis("cell", buffer.size // which.extent)
+            start = forms.const(buffer.dtype, forms.identity(fold, buffer.dtype))
+            clear = Job(1, [(start,)], None, buffer, ix.affine([(which, cell.extent), (cell, 1)]))
+            self.nest([Spec(cell, self.native, together=True)], [clear], 1)
+
+    def outer(self, spec: Spec) -> Spec:
+        """How one of the phase's own loops runs."""
+        return spec
+
+    def inner(self, batch: dict[Expr, Item], lane: Expr | None) -> list[Spec]:
+        """The loops of binders that are evaluated together, under an outer `lane`, if any."""
+        axes, own = inner_loops(list(batch), lane is not None)
+        values = [value for item in batch.values() for value in item]
+        specs, across = [], own or lane
+        for a in axes:
+            turned = across and a is not own and transposes(values, a, across)
+            specs.append(Spec(a, self.native * self.width if a is own else 1, TURNED if turned else 1))
+        return specs
+
+    def kind(self, binder: Expr) -> object:
+        """Equal for binders that can have the same loops."""
+        return binder.axes, loops.lane_of(binder)
+
+    def opening(self, spec: Spec, counter: Expr) -> AbstractContextManager[bool]:
+        """Entered while a loop's body is lowered. Gives whether threads share its steps."""
+        return nullcontext(False)
 
     def nest(self, specs: Sequence[Spec], jobs: Sequence[Job], lanes: int) -> list[list[Item] | State]:
         """Lower jobs under the loops `specs`, in a context `lanes` wide. Gives what each job has to fold."""
@@ -176,7 +204,8 @@ class _Lowering:
         lanes = max(lanes, loops.width(lane))
         if piece.steps > 1 and not lane:
             self.slide(sliding(_exprs(inside), counter, self.bound), counter, _exprs(inside))
-        taken = self.nest(specs[1:], [job._replace(depth=job.depth - 1) for job in inside], lanes)
+        with self.opening(specs[0], counter) as together:
+            taken = self.nest(specs[1:], [job._replace(depth=job.depth - 1) for job in inside], lanes)
         body = self.block
         self.block, self.bound, self.known, self.rows, self.scratch, self.border, self.depth = outside
         states, folds = {}, []
@@ -185,7 +214,7 @@ class _Lowering:
                 wide = max(lanes, what.lanes if isinstance(what, State) else 1)
                 states[k] = State(next(self.serial), job.fold, job.items[0], wide)
                 folds.append((states[k], what))
-        self.block.append(Loop(counter, lane, piece.start, step, specs[0].tile, body, folds))
+        self.block.append(Loop(counter, lane, piece.start, step, specs[0].tile, body, folds, together))
         return states
 
     def slide(self, runs: list[list[Expr]], counter: Expr, roots: Sequence[Expr]) -> None:
@@ -238,11 +267,7 @@ class _Lowering:
             return batch[expr.args[0]][0] if current else None
 
         for other in [first, *pending]:
-            if (
-                other in self.known
-                or other.axes != first.axes
-                or loops.lane_of(other) is not loops.lane_of(first)
-            ):
+            if other in self.known or self.kind(other) != self.kind(first):
                 continue
             unmet, values = waits[other] - self.known, list(other.args)
             if unmet and all(table in batch and table.op == "table" for table in unmet):
@@ -255,21 +280,15 @@ class _Lowering:
 
     def fold_together(self, batch: dict[Expr, Item]) -> None:
         lane = loops.lane_of(next(iter(batch)))
-        axes, own = inner_loops(list(batch), lane is not None)
-        values = [value for item in batch.values() for value in item]
-        specs, across = [], own or lane
-        for a in axes:
-            turned = across and a is not own and transposes(values, a, across)
-            specs.append(Spec(a, self.native * self.width if a is own else 1, TURNED if turned else 1))
-        jobs = []
+        specs, jobs = self.inner(batch, lane), []
         for binder, item in batch.items():
             if binder.op == "table":
                 if binder not in self.rows:
-                    self.allocate(binder, forms.volume(axes))
+                    self.allocate(binder, forms.volume(binder.axes))
                 place = self.place(binder, ix.flatten(binder.axes))
-                jobs.append(Job(len(axes), [item], None, self.storage[binder], place))
+                jobs.append(Job(len(specs), [item], None, self.storage[binder], place))
             else:
-                jobs.append(Job(len(axes), [item], binder.fold))
+                jobs.append(Job(len(specs), [item], binder.fold))
         for binder, state in zip(batch, self.nest(specs, jobs, loops.width(lane)), strict=True):
             if isinstance(state, State):
                 self.block.append(Finish(binder, state))

@@ -6,6 +6,7 @@ or redirected, and so are the idle lanes of a tail.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from autotune.core.codegen import arithmetic, shuffles
 from autotune.core.codegen.builder import Builder, Value, join
 from autotune.core.codegen.indices import materialise, narrowest, separate
 from autotune.core.codegen.loops import Load, Store, lane_of, width
+from autotune.core.ir import index as ix
 from autotune.core.ir.expr import Buffer, Expr
 from autotune.core.ir.types import DType
 
@@ -102,6 +104,12 @@ class Memory:
             if key not in self._windows:
                 self._windows[key] = builder.load(self._address(row, first), dtype, lanes)
             return self._windows[key]
+        terms, offset = ix.parts(row.start)
+        if len(needed) == lanes and math.gcd(offset + first, row.buffer.size, *terms.values()) % lanes == 0:
+            place = (self._start(row) + first).intrinsic(
+                "umin", row.buffer.size - lanes
+            )  # All or none are inside.
+            return builder.load(builder.offset(self.pointers[row.buffer], dtype, place), dtype, lanes)
         mask = builder.vector(DType.BOOL, [k in needed for k in range(lanes)])
         if not row.holds(first + min(needed), first + max(needed)):
             wide = (

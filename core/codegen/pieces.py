@@ -21,6 +21,7 @@ class Spec(NamedTuple):
     unroll: int = 1
     tile: int | None = None
     uniform: bool = False
+    together: bool = False
 
 
 class Piece(NamedTuple):

@@ -24,6 +24,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_cuda(self) -> bool:
+        return self.triple == _NVPTX
+
+    @property
     def has_fma(self) -> bool:
         return self.has("fma") or not self.is_x86
 
@@ -40,18 +44,26 @@ class Target:
         return 16 if self.is_x86 and not self.has_avx512 else 32
 
     def object_code(self, ir: str, optimise: bool = True) -> bytes:
-        return _machine(self, optimise).emit_object(self._parse(ir))
+        """For a GPU this is PTX, which the driver assembles."""
+        if self.is_cuda:
+            return self.assembly(ir).encode()
+        return _machine(self, optimise).emit_object(self.parse(ir))
 
     def assembly(self, ir: str) -> str:
-        return _machine(self).emit_assembly(self._parse(ir))
+        return _machine(self).emit_assembly(self.parse(ir))
 
-    def _parse(self, ir: str) -> llvm.ModuleRef:
+    def parse(self, ir: str) -> llvm.ModuleRef:
         # The IR arrives in SSA form, vectorised and with invariants hoisted, so it goes straight to
         # instruction selection. A context of its own lets LLVM free the module's types and constants.
         module = llvm.parse_assembly(ir, llvm.create_context())
         module.triple = self.triple
         module.data_layout = str(_machine(self).target_data)
         module.verify()
+        if self.is_cuda:  # But there the passes find wide accesses, and keep rows and cells in registers.
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+            passes = llvm.create_pass_builder(_machine(self), options)
+            passes.getModulePassManager().run(module, passes)
         return module
 
 
@@ -75,6 +87,15 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+def cuda(isa: str) -> Target:
+    """An NVIDIA GPU, such as "sm_80". Later ones run the PTX of sm_90, which every CUDA 12 driver reads."""
+    wanted = int(isa.removeprefix("sm_"))
+    return Target(
+        _NVPTX, f"sm_{max(sm for sm in (70, 75, 80, 86, 89, 90) if sm <= wanted)}", frozenset({"ptx78"})
+    )
+
+
+_NVPTX = "nvptx64-nvidia-cuda"
 _X86 = "x86_64-unknown-linux-gnu"
 _SSE2 = frozenset({"64bit", "cmov", "cx8", "fxsr", "sse", "sse2"})
 _AVX2 = _SSE2 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "lzcnt", "avx", "avx2", "fma", "f16c", "bmi2"}

@@ -19,6 +19,7 @@ from autotune.core.engine.ffi import UnknownFFI
 from autotune.core.engine.primitive import Flat
 from autotune.core.engine.request import Miss, Plan, Request, label
 from autotune.core.engine.signatures import Args, Kwargs, Parameters
+from autotune.core.runtime import devices
 from autotune.core.runtime.capture import Body, NotExportable
 from autotune.manifests.errors import AutotuneWarning
 from autotune.manifests.settings import Settings, config, current
@@ -41,8 +42,8 @@ class Decider:
 
     def request(self, entry: Entry, settings: Settings) -> Request:
         """Raises NotExportable."""
-        if reason := entry.obstacle or _other_backend():
-            raise NotExportable(reason)
+        if entry.obstacle:
+            raise NotExportable(entry.obstacle)
         if entry.request and entry.request.settings == settings:
             return entry.request
         return Request(self.name, Body.of(entry.traced), settings)
@@ -65,8 +66,10 @@ class Decider:
         finally:
             self.admit(entry, settings)
 
-    def solve(self, body: Body) -> Flat | None:
+    def solve(self, body: Body, platform: str) -> Flat | None:
         """The solution for a call inside another function that is being lowered. Nothing is counted."""
+        if platform != devices.platform():
+            return None
         request, call = Request(self.name, body, self.settings()), label(self.name, body.signature)
         try:
             if count := recording.counter(request):
@@ -197,8 +200,3 @@ def _reason(error: Exception) -> str:
     if isinstance(error, NotExportable):
         return str(error)
     return f"autotune failed on it ({type(error).__name__}: {str(error)[:300]})"
-
-
-def _other_backend() -> str | None:
-    backend = jax.default_backend()
-    return None if backend == "cpu" else f"kernels are generated for the CPU, and JAX runs on {backend}"

@@ -15,6 +15,7 @@ from autotune.core.engine import primitive
 from autotune.core.engine.mutation import watched
 from autotune.core.engine.request import Plan, Request, label
 from autotune.core.engine.signatures import Args, Kwargs, Parameters, single_jit
+from autotune.core.runtime import devices
 from autotune.core.runtime.capture import Body, obstacle, signature
 
 UNSETTLED = -1
@@ -86,7 +87,10 @@ class Entry:
         out_tree, slot = self.traced.out_tree, _Slot()
         # JAX caches a primitive's parameters until its jaxpr dies, and the solution keeps that alive.
         weak = weakref.proxy(slot)
-        slot.server = primitive.Server(self.traced.fun_name, lambda _: weak.solution)
+        here = devices.platform()  # Arguments that are on another kind of device take the call there.
+        slot.server = primitive.Server(
+            self.traced.fun_name, lambda _, on: weak.solution if on == here else None
+        )
 
         def serve(*args: Any, **kwargs: Any) -> Any:
             return out_tree.unflatten(primitive.call(body, slot.server, parameters.leaves(args, kwargs)))

@@ -10,7 +10,7 @@ import jax
 import jaxlib
 import numpy as np
 
-from autotune.core.codegen.launcher import FFI_VERSION
+from autotune.core.codegen.handler import FFI_VERSION
 from autotune.core.runtime import launch
 from autotune.core.runtime.capture import NotExportable
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from autotune.core.compiler import Choice, Compiler
-from autotune.core.tiling.space import Limits
+from autotune.core.codegen.target import host
+from autotune.core.compiler import Choice, Compiler, ProgramTooLarge, code_version
+from autotune.core.runtime import devices
+from autotune.core.runtime.capture import NotExportable
+from autotune.core.runtime.program import Program
+from autotune.core.tiling.pool import Limits
 from autotune.core.tiling.tiling import Tiling
 from autotune.manifests import hardware
-from autotune.manifests.schema import GroupTiling, Key, Leftover, Solution
+from autotune.manifests.schema import GroupTiling, Hardware, Key, Leftover, Solution
 from autotune.manifests.settings import Settings
 
 
@@ -15,13 +19,27 @@ def limits(settings: Settings) -> Limits:
     return Limits(min(settings.max_cores or cores, cores), settings.max_workspace)
 
 
-def key_for(compiler: Compiler, signature: str, settings: Settings) -> Key:
+def compiler_for(program: Program, machine: Hardware) -> Compiler:
+    """Raises NotExportable."""
+    if not (target := devices.target(machine)):
+        raise NotExportable(devices.no_kernels(machine))
+    try:
+        return Compiler(program, target)
+    except ProgramTooLarge as error:
+        raise NotExportable(str(error)) from None
+
+
+def code_version_for(machine: Hardware) -> str:
+    return code_version(devices.target(machine) or host())
+
+
+def key_for(compiler: Compiler, signature: str, settings: Settings, machine: Hardware) -> Key:
     return Key(
         digest=compiler.digest,
         family=compiler.family,
         extents=compiler.extents,
         signature=signature,
-        hardware=hardware.host(),
+        hardware=machine,
         settings=settings.key_fields(),
     )
 

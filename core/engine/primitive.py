@@ -17,10 +17,10 @@ Flat = Callable[..., Sequence[Any]]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Server:
-    """`solve` gives the flat function to run in place of a body, or None for the body itself."""
+    """`solve` gives the flat function to run in place of a body on a platform, or None for the body."""
 
     name: str
-    solve: Callable[[Body], Flat | None]
+    solve: Callable[[Body, str], Flat | None]
 
     def __repr__(self) -> str:
         return self.name
@@ -44,9 +44,10 @@ def _lower(
     server: Server,
 ) -> Any:
     module, solution = context.module_context, None
-    one_cpu = list(module.platforms) == ["cpu"] and getattr(module.axis_context, "num_devices", None) == 1
-    if one_cpu and not module.lowering_parameters.for_export:  # An export must run without our kernels.
-        solution = server.solve(Body(jaxpr, tuple(range(len(operands))), donated, signature(jaxpr.in_avals)))
+    one_device = len(module.platforms) == 1 and getattr(module.axis_context, "num_devices", None) == 1
+    if one_device and not module.lowering_parameters.for_export:  # An export must run without our kernels.
+        body = Body(jaxpr, tuple(range(len(operands))), donated, signature(jaxpr.in_avals))
+        solution = server.solve(body, module.platforms[0])
     return mlir.lower_fun(solution or core.jaxpr_as_fun(jaxpr))(context, *operands)
 
 

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from autotune.core.compiler import Choice, Compiler, ProgramTooLarge, code_version
+from autotune.core.compiler import Choice, Compiler, code_version
 from autotune.core.engine import ffi, keys
 from autotune.core.engine.primitive import Flat
-from autotune.core.runtime.capture import Body, Capture, NotExportable, export
+from autotune.core.runtime import devices
+from autotune.core.runtime.capture import Body, Capture, export
 from autotune.core.runtime.launch import lock
 from autotune.manifests.errors import AutotuneError, AutotuneWarning, StoreError
 from autotune.manifests.generation import Generation
@@ -23,6 +24,7 @@ from autotune.manifests.store import Store
 
 Source = Literal["measured", "transferred", "modeled", "default"]
 
+_UNMEASURED = "only on a CPU do kernels run before `autotune compile` has measured them on the device"
 _MUCH_SLOWER = 1.5  # Below this, a measurement of another shape is trusted over the cost model.
 
 # A child forked while another thread is inside LLVM would wait for llvmlite's lock for ever.
@@ -62,6 +64,7 @@ class Request:
 
     def __init__(self, name: str, body: Body, settings: Settings) -> None:
         self.name, self.body, self.settings = name, body, settings
+        self.hardware, self.platform = devices.hardware(), devices.platform()
         self.store = Store(settings.store)
         self._analysis: tuple[Capture, Compiler] | None = None
         self._nearest: Generation | None = None
@@ -76,12 +79,14 @@ class Request:
         return self._analyse()[1]
 
     def key(self) -> Key:
-        return keys.key_for(self.compiler, self.body.signature, self.settings)
+        return keys.key_for(self.compiler, self.body.signature, self.settings, self.hardware)
 
     def known(self) -> Plan | None:
         """The plan, if the settings or the store leave nothing for the policy to decide. Raises Miss."""
         if self.settings.mode == "off":
             return Plan("default", "the mode is off")
+        if not devices.target(self.hardware):
+            return Plan("default", devices.no_kernels(self.hardware))
         has_results = self._has_results()
         if has_results and (generation := self.store.lookup(self.key())):
             source = generation.ranking.source
@@ -94,6 +99,8 @@ class Request:
             )
         if self.settings.on_miss == "default":
             return Plan("default", "nothing is stored for it, and on_miss is 'default'")
+        if self.hardware.platform != "cpu":
+            return Plan("default", _UNMEASURED)
         self._nearest = self.store.nearest(self.key()) if has_results else None
         # Measured for this very program, on other hardware or under other limits.
         return self._transfer(self._nearest) if self._nearest and self._same_program(self._nearest) else None
@@ -123,11 +130,8 @@ class Request:
 
     def _analyse(self) -> tuple[Capture, Compiler]:
         if self._analysis is None:
-            capture = export(self.body)
-            try:
-                self._analysis = capture, Compiler(capture.program)
-            except ProgramTooLarge as error:
-                raise NotExportable(str(error)) from None
+            capture = export(self.body, platform=self.platform)
+            self._analysis = capture, keys.compiler_for(capture.program, self.hardware)
         return self._analysis
 
     def _has_results(self) -> bool:
@@ -165,7 +169,12 @@ class Request:
         except ValueError as error:
             warnings.warn(f"Skipping {generation.path}: {error}", AutotuneWarning, stacklevel=2)
             return None
-        fresh = generation.manifest.code_version == code_version()
+        fresh = generation.manifest.code_version == code_version(self.compiler.target)
+        if self.compiler.target.is_cuda and not (fresh and source == "measured"):
+            stale = "its code has changed since it was measured; run `autotune compile` again"
+            return Plan(
+                "default", stale if source == "measured" else _UNMEASURED, (), generation.path, stored=True
+            )
         if choice and (source == "transferred" or not fresh):
             choice = self.compiler.adapt(choice, keys.limits(self.settings))
         same = self._same_program(generation)

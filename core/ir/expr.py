@@ -37,7 +37,8 @@ class Buffer(NamedTuple):
     """Memory that a kernel touches.
 
     `place` is an operand's or result's number for the spaces "in" and "out", a byte offset for "work"
-    (shared by the cores) and "scratch" (each core's own), and the elements themselves for "literal".
+    (shared by the cores), "scratch" (each thread's own) and "shared" (a GPU team's), and the elements
+    themselves for "literal".
     """
 
     space: str

@@ -82,6 +82,7 @@ def capture(
     function: Callable[..., Any],
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
+    platform: str | None = None,
     **keywords: Any,
 ) -> Capture:
     """Trace and export a plain function, with `jax.jit`'s `keywords`, or one that is already jitted.
@@ -102,7 +103,7 @@ def capture(
         raise NotExportable(reason)
     body = Body.of(traced)
     leaves = _traced_leaves(traced, jax.tree.leaves((tuple(args), dict(kwargs))))
-    exported, arguments = export(body), tuple(leaves[i] for i in body.kept)
+    exported, arguments = export(body, platform=platform), tuple(leaves[i] for i in body.kept)
     return dataclasses.replace(exported, program=anonymous(exported.program), arguments=arguments)
 
 
@@ -136,8 +137,8 @@ def signature(avals: Sequence[Any]) -> str:
     return ", ".join(aval.str_short(short_dtypes=True).lstrip("~") for aval in avals)
 
 
-def export(body: Body, allowed: Sequence[str] = ()) -> Capture:
-    """`allowed` is as for `Program.export`. Raises NotExportable."""
+def export(body: Body, allowed: Sequence[str] = (), platform: str | None = None) -> Capture:
+    """`allowed` and `platform` are as for `Program.export`. Raises NotExportable."""
     closed, marking = body.jaxpr, constants.Marking()
     jaxpr = marking.jaxpr(closed.jaxpr)
     avals = [variable.aval for variable in (*jaxpr.invars, *jaxpr.constvars)]
@@ -148,7 +149,9 @@ def export(body: Body, allowed: Sequence[str] = ()) -> Capture:
 
     try:
         specs = map(_raw_spec, [*avals, *map(jax.typeof, marking.arrays)])
-        exported = Program.export(program, *specs, donated=body.donated, allowed=[constants.MARKER, *allowed])
+        exported = Program.export(
+            program, *specs, donated=body.donated, allowed=[constants.MARKER, *allowed], platform=platform
+        )
         if marking.arrays:
             module = exported.parse()
             constants.replace_markers(module, len(avals))

@@ -10,16 +10,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autotune.core.codegen.emit import emit
+from autotune.core.codegen.emit import SYMBOL, emit
 from autotune.core.codegen.loops import Kernel
 from autotune.core.codegen.lower import lower
-from autotune.core.codegen.target import Target
+from autotune.core.codegen.target import Target, host
 from autotune.core.fusion.phase import Phase
 from autotune.core.ir.types import ArrayType
 from autotune.core.runtime import launch
+from autotune.core.runtime.link import link
 from autotune.core.runtime.rewrite import Call
 from autotune.core.tiling.space import Space
 from autotune.core.tiling.tiling import Nest, Tiling
+
+__all__ = ["Space", "load", "objects", "sources", "trial"]
 
 
 class Source(NamedTuple):
@@ -48,14 +51,27 @@ def load(
 
     If the program's memory is `fresh` at every call, smaller results ask for huge pages too.
     """
-    objects, steps, scratch = {launch.LAUNCHER: launch.load_launcher(stored)}, [], 0
+    loaded, steps, scratch = {launch.LAUNCHER: launch.load_launcher(stored)}, [], 0
     for (phase, option), source in zip(space.options(tiling), sources(space, tiling), strict=True):
-        name, objects[name] = launch.load_kernel(source.llvm, stored)
+        name, loaded[name] = launch.load_kernel(source.llvm, stored, host(), _link)
         steps.append(launch.Step(name, math.prod(option.parts), phase.tile_sizes(option)))
         scratch = max(scratch, source.loops.scratch)
     plan = space.planner.plan(tiling.fusion)
     record = launch.record(steps, tiling.cores, plan.workspace, scratch, 1 << (17 if fresh else 22))
-    return Call(record, plan.workspace + tiling.cores * scratch, plan.in_place), objects
+    return Call(launch.TARGET, record, plan.workspace + tiling.cores * scratch, plan.in_place), loaded
+
+
+def _link(code: bytes) -> int:
+    return link(code, SYMBOL)
+
+
+def objects(space: Space, tiling: Tiling) -> dict[str, bytes]:
+    """A tiling's object code by name."""
+    return load(space, tiling, {})[1]
+
+
+def results(outputs: tuple[ArrayType, ...], workspace: int) -> list[jax.ShapeDtypeStruct]:
+    return [*map(spec, outputs), jax.ShapeDtypeStruct((workspace,), np.uint8)]
 
 
 def spec(array: ArrayType) -> jax.ShapeDtypeStruct:
@@ -64,8 +80,8 @@ def spec(array: ArrayType) -> jax.ShapeDtypeStruct:
 
 @functools.lru_cache(maxsize=64)
 def _caller(outputs: tuple[ArrayType, ...], workspace: int) -> Callable[..., Any]:
-    results = [*map(spec, outputs), jax.ShapeDtypeStruct((workspace,), np.uint8)]
-    return jax.jit(lambda *operands: tuple(jax.ffi.ffi_call(launch.TARGET, results)(*operands)[:-1]))
+    call = jax.ffi.ffi_call(launch.TARGET, results(outputs, workspace))
+    return jax.jit(lambda *operands: tuple(call(*operands)[:-1]))
 
 
 def trial(space: Space, tiling: Tiling) -> Callable[..., tuple[jax.Array, ...]]:

@@ -12,7 +12,9 @@ import llvmlite.binding as llvm
 from autotune.core.codegen.target import host
 
 # All that generated code may call. Any other undefined symbol fails the link, not the first call.
-C_LIBRARY = ("calloc", "fmod", "fmodf", "free", "madvise", "memcpy", "memmove", "memset", "sched_yield")
+C_LIBRARY = (
+    "calloc", "fmod", "fmodf", "free", "madvise", "memcpy", "memmove", "memset", "sched_yield", "snprintf",
+)  # fmt: skip
 
 _serial = itertools.count()
 

@@ -15,6 +15,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
+from autotune.core.runtime import devices
+
 
 @dataclasses.dataclass(frozen=True)
 class Program:
@@ -37,13 +39,15 @@ class Program:
         *inputs: Any,
         donated: Sequence[int] = (),
         allowed: Sequence[str] = (),
+        platform: str | None = None,
     ) -> Program:
         """Export a function of flat arrays, used or not. Its outputs are flattened.
 
-        `allowed` names custom calls to accept besides those that JAX knows to be stable.
+        `allowed` names custom calls to accept besides those that JAX knows to be stable. The `platform` is by
+        default that of the device in use.
         """
         checks = [jax.export.DisabledSafetyCheck.custom_call(target) for target in allowed]
-        exported = jax.export.export(jax.jit(function, keep_unused=True), disabled_checks=checks)(*inputs)
+        exported = _export(function, inputs, platform, disabled_checks=checks)
         if exported.nr_devices > 1:
             raise ValueError("its arrays are sharded over several devices")
         return cls(
@@ -95,8 +99,14 @@ class Program:
         def stand_in(*_: Any) -> tuple[jax.Array, ...]:
             return tuple(jax.lax.empty(spec.shape, spec.dtype) for spec in self.outputs)
 
-        exported = jax.export.export(jax.jit(stand_in, keep_unused=True))(*self.inputs)
-        return dataclasses.replace(exported, mlir_module_serialized=self.module)
+        return dataclasses.replace(_export(stand_in, self.inputs), mlir_module_serialized=self.module)
+
+
+def _export(
+    function: Callable[..., Any], inputs: Sequence[Any], platform: str | None = None, **options: Any
+) -> jax.export.Exported:
+    platforms = [platform or devices.platform()]
+    return jax.export.export(jax.jit(function, keep_unused=True), platforms=platforms, **options)(*inputs)
 
 
 def _specs(avals: Sequence[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:

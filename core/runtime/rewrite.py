@@ -19,6 +19,7 @@ from autotune.core.runtime.launch import TARGET
 class Call(NamedTuple):
     """What a group's custom call needs. `in_place` pairs outputs with the inputs that they overwrite."""
 
+    target: str
     record: np.ndarray
     workspace: int
     in_place: tuple[tuple[int, int], ...]
@@ -65,14 +66,23 @@ def _custom_call(inputs: list[Any], outputs: list[Any], call: Call) -> list[Any]
             [ir.DenseIntElementsAttr.get(order, type=ir.IndexType.get()) for order in orders]
         )
 
-    operands = [stablehlo.constant(ir.DenseElementsAttr.get(call.record, signless=False)), *inputs]
+    if call.target == TARGET:
+        operands, config = (
+            [stablehlo.constant(ir.DenseElementsAttr.get(call.record, signless=False)), *inputs],
+            {},
+        )
+    else:  # An operand would be on the device.
+        operands, config = inputs, {"record": ir.DenseElementsAttr.get(call.record)}
+    first = len(operands) - len(inputs)
     workspace = ir.RankedTensorType.get([max(call.workspace, 1)], ir.IntegerType.get_unsigned(8))
     results = [*(value.type for value in outputs), workspace]
-    aliases = [stablehlo.OutputOperandAlias.get([output], 1 + source, []) for output, source in call.in_place]
+    aliases = [
+        stablehlo.OutputOperandAlias.get([output], first + source, []) for output, source in call.in_place
+    ]
     attributes = {
-        "call_target_name": ir.StringAttr.get(TARGET),
+        "call_target_name": ir.StringAttr.get(call.target),
         "api_version": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 4),
-        "backend_config": ir.DictAttr.get({}),
+        "backend_config": ir.DictAttr.get(config),
         "operand_layouts": layouts([value.type for value in operands]),
         "result_layouts": layouts(results),
         "output_operand_aliases": ir.ArrayAttr.get(aliases),

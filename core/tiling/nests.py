@@ -10,20 +10,21 @@ from typing import NamedTuple
 
 from autotune.core.codegen.target import Target
 from autotune.core.fusion.phase import Phase
-from autotune.core.ir.expr import BINDERS, Expr, postorder
-from autotune.core.tiling import machine
+from autotune.core.ir.expr import postorder
+from autotune.core.tiling import machine, orders
 from autotune.core.tiling.census import Census, native_lanes
 from autotune.core.tiling.cost import Estimate, estimate, least_cycles, parallel_us
-from autotune.core.tiling.schedule import is_legal
+from autotune.core.tiling.orders import Shape, put
+from autotune.core.tiling.pool import Options
 from autotune.core.tiling.tiling import Nest
 
 WIDTHS = (1, 2, 4, 8)
 UNROLLS = (1, 2, 4, 6, 8, 16)
 _MOST_CODE = 5000  # Vector instructions in a loop nest that is wider or more unrolled than it must be.
 _TILES_PER_CORE = (1, 4, 16, 64)
+_POOL_SHAPES, _POOL_OPTIONS = 5, 40
 
 Parts = tuple[int, ...]
-Shape = tuple[tuple[int, ...], int]  # A loop order, and the axis in lanes.
 
 
 class Option(NamedTuple):
@@ -31,7 +32,7 @@ class Option(NamedTuple):
     parts: Parts
 
 
-class PhaseSpace:
+class PhaseSpace(Options[Option]):
     """`scratch` is the most bytes of it that a core may use."""
 
     def __init__(self, phase: Phase, target: Target, scratch: int) -> None:
@@ -39,7 +40,7 @@ class PhaseSpace:
         self.native = native_lanes(phase, target)
         self.census = functools.cache(lambda order, lanes: Census(phase, order, lanes, target, self.native))
         self.estimate = functools.cache(self._estimate)
-        self.best = functools.cache(self._best)
+        self._picks = functools.cache(self._best)
         self.rank = len(phase.axes)
 
     def _estimate(self, option: Option) -> Estimate:
@@ -51,33 +52,7 @@ class PhaseSpace:
 
     @functools.cached_property
     def shapes(self) -> list[Shape]:
-        """The legal pairs of loop order and axis in lanes."""
-        natural = tuple(range(self.rank))
-        orders = list(itertools.permutations(natural)) if self.rank <= 3 else [natural]
-        for k in natural if self.rank > 3 else ():
-            rest = natural[:k] + natural[k + 1 :]
-            orders += [(k, *rest), (*rest, k), (*rest[:-1], k, rest[-1])]
-        for sets in (
-            self._heavy,
-            [sink.axes for sink in self.phase.sinks],
-        ):  # The most shared axes outermost.
-            sharing = [sum(a in some for some in sets) for a in self.phase.axes]
-            orders.append(tuple(sorted(natural, key=sharing.__getitem__, reverse=True)))
-        found = []
-        for order in dict.fromkeys(orders):
-            # An outer axis belongs in lanes only if the loops inside it are those of reductions.
-            lanes = [
-                *order[:-3:-1],
-                *(k for k in order if any(self.phase.axes[k] in free for free in self._heavy)),
-            ]
-            lanes += [-1] * (bool(self._heavy) or not order)
-            found += [(order, k) for k in dict.fromkeys(lanes) if is_legal(self.phase, order, k)]
-        return found or [(orders[-1], -1)]
-
-    @functools.cached_property
-    def _heavy(self) -> list[frozenset[Expr]]:
-        nodes = postorder([sink.value for sink in self.phase.sinks])
-        return list(dict.fromkeys(expr.free for expr in nodes if expr.op in BINDERS))
+        return orders.shapes(self.phase)
 
     def steps(self, nest: Nest, k: int) -> int:
         """The positions of axis k in one step."""
@@ -120,8 +95,7 @@ class PhaseSpace:
 
     @functools.cached_property
     def _longest_inner(self) -> int:
-        nodes = postorder([sink.value for sink in self.phase.sinks])
-        return max((a.extent for expr in nodes if expr.op in BINDERS for a in expr.axes), default=1)
+        return max((a.extent for binder in orders.binders(self.phase) for a in binder.axes), default=1)
 
     @functools.cached_property
     def _can_stream(self) -> bool:
@@ -167,10 +141,8 @@ class PhaseSpace:
     def variants(self, shape: Shape) -> Iterator[Nest]:
         """Widths and register tiles. Unrolling pays only where steps share something."""
         useful, ones = self._unrollable(shape)[-3:], (1,) * self.rank
-        unrolls = [ones, *(_put(ones, k, u) for k in useful for u in UNROLLS[1:])]
-        unrolls += [
-            _put(_put(ones, j, u), k, u) for j, k in itertools.combinations(useful, 2) for u in (2, 4)
-        ]
+        unrolls = [ones, *(put(ones, k, u) for k in useful for u in UNROLLS[1:])]
+        unrolls += [put(put(ones, j, u), k, u) for j, k in itertools.combinations(useful, 2) for u in (2, 4)]
         for width, unroll in itertools.product(WIDTHS, unrolls):
             if width * math.prod(unroll) <= 32:
                 yield Nest(*shape, width, unroll)
@@ -183,16 +155,20 @@ class PhaseSpace:
         """Microseconds for the best of a few nests of one shape."""
         ones = (1,) * self.rank
         tried = [Nest(*shape, 4, ones), Nest(*shape, 1, ones)]
-        tried += [Nest(*shape, 2, _put(ones, k, 8)) for k in self._unrollable(shape)[-1:]]
+        tried += [Nest(*shape, 2, put(ones, k, 8)) for k in self._unrollable(shape)[-1:]]
         return min((self.predict(option, cores) for option in self._sorted(tried, cores)), default=math.inf)
 
-    def ranked(self, cores: int, shapes: int) -> list[Option]:
-        """An option for each nest of the `shapes` most promising loop orders, best first."""
-        chosen = sorted(self.shapes, key=lambda shape: self._promise(shape, cores))[:shapes]
-        return self._sorted((nest for shape in chosen for nest in self.variants(shape)), cores)
+    def promising(self, cores: int) -> list[Option]:
+        chosen = sorted(self.shapes, key=lambda shape: self._promise(shape, cores))[:_POOL_SHAPES]
+        options = self._sorted((nest for shape in chosen for nest in self.variants(shape)), cores)
+        firsts = {(o.nest.order, o.nest.lanes): o for o in reversed(options)}
+        return [*options[:_POOL_OPTIONS], *firsts.values()]
+
+    def best(self, cores: int) -> Option | None:
+        return self._picks(cores)
 
     def _best(self, cores: int) -> Option | None:
-        """The model's pick. Loop orders are tried only until one comes near to what is possible."""
+        """Loop orders are tried only until one comes near to what is possible."""
         enough, promises = 1.7 * self.least_us(cores) + 0.5, {}
         for shape in self.shapes:
             promises[shape] = self._promise(shape, cores)
@@ -226,13 +202,13 @@ class PhaseSpace:
         nests.append(nest._replace(stream=not nest.stream))
         for k, unroll in enumerate(nest.unroll):
             nests += [
-                nest._replace(unroll=_put(nest.unroll, k, u))
+                nest._replace(unroll=put(nest.unroll, k, u))
                 for u in dict.fromkeys((unroll // 2, unroll - 2, unroll + 2, unroll * 2))
                 if u in UNROLLS
             ]
         found = [Option(other, parts) for other in nests] + self.cuts(nest, cores)
         found += [
-            Option(nest, _put(parts, k, max(1, int(n * f)))) for k, n in enumerate(parts) for f in (0.5, 2)
+            Option(nest, put(parts, k, max(1, int(n * f)))) for k, n in enumerate(parts) for f in (0.5, 2)
         ]
         return [
             other
@@ -240,6 +216,25 @@ class PhaseSpace:
             if other != option and self.admits(other)
         ]
 
+    def fitted(self, option: Option) -> Option | None:
+        normal = self.normal(option) if self.is_well_formed(option) else None
+        return normal if normal and self.admits(normal) else None
 
-def _put(values: tuple[int, ...], position: int, value: int) -> tuple[int, ...]:
-    return (*values[:position], value, *values[position + 1 :])
+    def features(self, option: Option) -> dict[str, float | str]:
+        nest, parts = option
+        found: dict[str, float | str] = {
+            "loops": f"{nest.order} {nest.lanes}",
+            "width": math.log2(nest.width),
+        }
+        found["stream"] = float(nest.stream)
+        found |= {f"unroll{k}": math.log2(unroll) for k, unroll in enumerate(nest.unroll)}
+        return found | {f"parts{k}": math.log2(count) for k, count in enumerate(parts)}
+
+    def words(self, option: Option) -> str:
+        nest, axes, sizes = option.nest, self.phase.axes, self.sizes(option)
+        told = orders.words(self.phase, nest.order, nest.lanes, self.native * nest.width, nest.unroll)
+        if not self.phase.slices and max(option.parts, default=1) > 1:
+            told.append("tiles of " + "x".join(str(min(sizes[k], axes[k].extent)) for k in nest.order))
+        values = [sink.value for sink in self.census(nest.order, nest.lanes).plan.sinks]
+        told += ["scratch"] * any(expr.op == "table" for expr in postorder(values))
+        return ", ".join(told + ["streaming stores"] * nest.stream)

@@ -51,7 +51,7 @@ def is_legal(phase: Phase, order: Sequence[int], lanes: int) -> bool:
 
 
 @functools.lru_cache(maxsize=512)
-def schedule(phase: Phase, order: tuple[int, ...], lanes: int) -> Schedule:
+def schedule(phase: Phase, order: tuple[int, ...], lanes: int, hoist: bool = True) -> Schedule:
     loops, lane = tuple(phase.axes[k] for k in order), phase.axes[lanes] if lanes >= 0 else None
     streamed: dict[Expr, Expr] = {}
 
@@ -72,7 +72,8 @@ def schedule(phase: Phase, order: tuple[int, ...], lanes: int) -> Schedule:
         running = _running(table, table.args[0], step, sorted(table.free, key=lambda a: a.rank), [], -1)
         return forms.lookup(node("table", table.dtype, (running,), (None, table.axes)), place)
 
-    exprs = _hoist(forms.rewrite(phases.roots(phase.sinks), stream), loops, lane)
+    exprs = forms.rewrite(phases.roots(phase.sinks), stream)
+    exprs = _hoist(exprs, loops, lane) if hoist else exprs
     scans = tuple(
         expr for expr in postorder(exprs, enter_binders=True) if expr.op == "running" and _streams(expr)
     )

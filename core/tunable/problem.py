@@ -8,16 +8,14 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
+from autotune.core.runtime import devices
 from autotune.core.tunable.call import Call
 from autotune.core.tunable.space import Config, Space
 from autotune.core.tunable.values import config_id
 from autotune.core.tunable.variant import Variant
-from autotune.manifests import hardware
 from autotune.manifests.generation import Generation
 from autotune.manifests.hashing import sha256_json
-from autotune.manifests.schema import Hardware, Key
+from autotune.manifests.schema import Key
 from autotune.manifests.settings import Settings
 from autotune.manifests.store import Store
 
@@ -84,7 +82,7 @@ class Problem:
             family=self._family,
             extents=tuple(extent for array in self.call.arrays for extent in array.shape),
             signature=str(self.call),
-            hardware=_hardware(),
+            hardware=devices.hardware(),
             settings=self.settings.key_fields(),
         )
 
@@ -94,12 +92,3 @@ def digests(generation: Generation) -> dict[str, str]:
         return dict(json.loads(generation.kernel.blobs.get(DIGESTS, b"{}")))
     except (TypeError, ValueError):
         return {}
-
-
-def _hardware() -> Hardware:
-    """The device that JAX computes on unless it is told otherwise."""
-    chosen = jax.default_device.value
-    device = jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
-    if device.platform == "cpu":
-        return hardware.host()
-    return Hardware(platform=device.platform, isa=device.device_kind, cores=1, model=device.device_kind)

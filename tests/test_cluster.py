@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import distributed
 import numpy as np
 import pytest
@@ -118,11 +119,12 @@ def test_each_kind_of_hardware_gets_every_shape_and_a_host_takes_turns(nodes, mo
         lambda self, *args: (submit(self, *args), at_once.append(len(self._running))),
     )
     # Someone else's measurement on this host holds ours back.
-    lock = distributed.Lock(
-        f"autotune/{worker.device_of(hardware.host())}",
-        scheduler_rpc=nodes.client.scheduler,
-        loop=nodes.client.loop,
-    )
+    with dask.config.set({"distributed.scheduler.locks.lease-timeout": "1s"}):  # Renewed in good time.
+        lock = distributed.Lock(
+            f"autotune/{worker.device_of(hardware.host())}",
+            scheduler_rpc=nodes.client.scheduler,
+            loop=nodes.client.loop,
+        )
     with ThreadPoolExecutor() as pool:
         with lock:
             command = pool.submit(run_json, *words)

@@ -105,7 +105,7 @@ def test_a_far_shape_takes_only_a_solution_that_suits_it(monkeypatch):
     def on_one_core(groups):
         return [group.model_copy(update={"tiling": group.tiling | {"cores": 1}}) for group in groups]
 
-    monkeypatch.setattr(keys, "limits", lambda settings: keys.Limits(8, settings.max_workspace))
+    monkeypatch.setattr(keys, "limits", lambda settings: keys.Limits(2, settings.max_workspace))
     f, far = autotune.jit(density), jax.ShapeDtypeStruct((4096, 3), X.dtype)
     publish(density, X, edit=on_one_core)
     assert (f.explain(Y).source, f.explain(far).source) == ("transferred", "modeled")

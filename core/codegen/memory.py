@@ -134,7 +134,7 @@ class Memory:
         needed: dict[int, list[int]] = defaultdict(list)
         for offset in offsets:
             needed[offset // lanes].append(offset % lanes)
-        if len(needed) > max(2, len(offsets) // 2) or lanes == 1:
+        if len(needed) > max(2, len(offsets) * 5 // 8) or lanes == 1:
             elements = [self._element(row, offset) for offset in offsets]
             return join(elements + elements[-1:] * (lanes - len(offsets)))
         windows = {k: self._window(row, k * lanes, lanes, some) for k, some in needed.items()}

@@ -16,7 +16,7 @@ from autotune.core.tiling import machine
 from autotune.core.tiling.census import Census, Place
 from autotune.core.tiling.schedule import TURNED, Loops
 from autotune.core.tiling.tiling import Nest
-from autotune.core.tiling.traffic import footprint, traffic
+from autotune.core.tiling.traffic import traffic
 
 
 class Estimate(NamedTuple):
@@ -50,9 +50,9 @@ def estimate(census: Census, nest: Nest, parts: Sequence[int]) -> Estimate:
         sum, zip(*(model.loop(loops, places) for loops, places in bodies.items()), strict=True)
     )
     memory = traffic(census.streams, model.step, model.parts)
-    if nest.stream:  # It spares reading the outputs first, but throws them out of a cache that they may fit.
-        fresh = any(s.buffer.size * s.buffer.dtype.size >= machine.MAPPED for s in census.phase.sinks)
-        memory *= 0.85 if footprint(census.streams) > machine.L3 and not fresh else 1.1
+    # Streaming spares reading the outputs first, but on some processors it is several times slower unless
+    # whole lines are written in a row. So only a measurement may choose it.
+    memory *= 1.05 if nest.stream else 1
     # A tail's lanes are rounded up to a power of two.
     scratch = sum(
         aligned(t.size * (2 * census.native if t.place.lane else 1)) * model.copies(t.place)

@@ -182,12 +182,7 @@ class PhaseSpace(Options[Option]):
         if min(promises.values()) < 0.5:
             return self.retiled(Nest(*chosen[0], 1, (1,) * self.rank), cores)
         options = self._sorted((nest for shape in chosen for nest in self.variants(shape)), cores)
-        if not options:
-            return None
-        streaming = self.normal(options[0]._replace(nest=options[0].nest._replace(stream=True)))
-        return self.retiled(
-            min(options[0], streaming, key=lambda option: self.predict(option, cores)).nest, cores
-        )
+        return self.retiled(options[0].nest, cores) if options else None
 
     def least_us(self, cores: int) -> float:
         return least_cycles(self.phase, self.native) / cores / machine.CYCLES_PER_US

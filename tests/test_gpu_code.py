@@ -17,7 +17,7 @@ from commands import run, run_json
 from gpu_tools import SM_80, SM_90, simulate
 from inputs import needs_x64
 from kernel_tools import LIMITS, assert_close, compiler_for
-from test_targets import table_group
+from test_targets import assert_table, table_group
 
 from autotune.arguments import bind, parse_if_spec
 from autotune.core.compiler import Compiler
@@ -83,10 +83,7 @@ def test_the_operation_table(dtype, assemble):
     space = Space(group, LIMITS, SM_80)
     for ptx in kernels.objects(space, space.best).values():
         assemble(ptx, SM_80)
-    for k, output in enumerate(simulate(space, space.best, inputs)):
-        expected = interpret(group, inputs, k)
-        finite = np.abs(np.asarray(expected, "f8"))[np.isfinite(np.asarray(expected, "f8"))]
-        assert_close(output, expected, (2e-2 if dtype.is_half else 1e-6) * finite.max(initial=1))
+    assert_table(group, inputs, simulate(space, space.best, inputs))
 
 
 @gpu_simulator.needed

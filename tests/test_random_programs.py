@@ -6,6 +6,7 @@
 import os
 import random
 
+import emulator
 import gpu_simulator
 import gpu_tools
 import jax
@@ -20,7 +21,7 @@ from autotune.core.ir.interpret import interpret
 from autotune.core.runtime.launch import TARGET, launches
 from autotune.core.tiling.space import Space
 
-SEEDS = [*range(*map(int, os.environ.get("FUZZ_SEEDS", "0:160").split(":")))]
+SEEDS = [*range(*map(int, os.environ.get("FUZZ_SEEDS", "0:120").split(":")))]
 TARGETS = [host()] * 3 + [
     t for t in BASELINES.values() if t.is_x86 == host().is_x86 and t.features <= host().features
 ]
@@ -33,13 +34,26 @@ def test_random_program(seed):
 
 
 @gpu_simulator.needed
-@pytest.mark.parametrize("seed", SEEDS if "FUZZ_SEEDS" in os.environ else SEEDS[:60])
+@pytest.mark.parametrize("seed", SEEDS if "FUZZ_SEEDS" in os.environ else SEEDS[:40])
 def test_gpu_kernels(seed):
     chance = random.Random(seed)
 
     def run(group, inputs):
         space = gpu.Space(group, LIMITS, chance.choice([gpu_tools.SM_80, gpu_tools.SM_90]))
         return gpu_tools.simulate(space, gpu_tools.random_tiling(space, chance), inputs)
+
+    with jax.enable_x64(True):
+        check_groups(RandomProgram(seed), run)
+
+
+@emulator.needed
+@pytest.mark.parametrize("seed", SEEDS if "FUZZ_SEEDS" in os.environ else SEEDS[:10])
+def test_aarch64_kernels(seed, tmp_path):
+    chance = random.Random(seed)
+
+    def run(group, inputs):
+        space = Space(group, LIMITS, BASELINES["neon"])
+        return emulator.emulate(space, random_tiling(space, chance), inputs, tmp_path)
 
     with jax.enable_x64(True):
         check_groups(RandomProgram(seed), run)

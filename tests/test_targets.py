@@ -2,6 +2,7 @@
 
 import re
 
+import emulator
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,19 +65,27 @@ def test_these_functions_cover_the_table():
 
 @pytest.mark.parametrize("name", BASELINES)
 @pytest.mark.parametrize("dtype", DType, ids=str)
-def test_every_operation_needs_no_unknown_symbol_and_is_right_where_it_runs(dtype, name):
+def test_every_operation_needs_no_unknown_symbol_and_is_right_where_it_runs(dtype, name, tmp_path):
     (group, inputs), target = table_group(dtype), BASELINES[name]
     space = Space(group, LIMITS, target)
-    if target.is_x86 != host().is_x86 or not target.features <= host().features:
+    if target.is_x86 == host().is_x86 and target.features <= host().features:
+        outputs = run_guarded(space, space.best, inputs)  # Linking refuses unknown symbols.
+    else:
         for source in kernels.sources(space, space.best):
             assert callees(target.assembly(source.llvm)) <= set(C_LIBRARY)
-        return
+        if target.is_x86 or not emulator.AVAILABLE:
+            return
+        outputs = emulator.emulate(space, space.best, inputs, tmp_path)
+    assert_table(group, inputs, outputs)
+
+
+def assert_table(group, inputs, outputs):
+    dtype = group.inputs[0].dtype
     precision = 4 * float(jnp.finfo(dtype.numpy).eps) if dtype.is_float else 0
-    for k, output in enumerate(run_guarded(space, space.best, inputs)):  # Linking refuses unknown symbols.
+    for k, output in enumerate(outputs):
         expected = interpret(group, inputs, k)
-        assert_close(
-            output, expected, precision * np.abs(expected[np.isfinite(expected)], dtype=float).max(initial=1)
-        )
+        largest = np.abs(expected[np.isfinite(expected)], dtype=float).max(initial=1)
+        assert_close(output, expected, precision * largest)
 
 
 @pytest.mark.parametrize("name", BASELINES)

@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # `scripts/check_gpu.sh` runs those that are meant for a GPU.
 
 
 @pytest.fixture(autouse=True)

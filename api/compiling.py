@@ -94,13 +94,12 @@ def tune_call(
     """The tunables that it calls are tuned first. The user's own code runs inside a `guard()`."""
     if isinstance(function, Tunable):
         return _tune_tunable(request, function, (tuple(args), dict(kwargs)), guard, jit_keywords)
+    platform = request.settings.gpu and "cuda"
 
     def trace() -> tuple[Capture | str, scope.Scope]:
         with guard(), scope.enter(request.settings) as called:
             try:
-                return capture(
-                    function, args, kwargs, request.settings.gpu and "cuda", **jit_keywords
-                ), called
+                return capture(function, args, kwargs, platform, **jit_keywords), called
             except NotExportable as error:
                 return str(error), called
 

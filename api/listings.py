@@ -24,9 +24,8 @@ def listing(path: Path, stage: Any, rank: int | None) -> str:
         raise UsageError(f"there is no solution {rank}; {generation.manifest.name} has {len(solutions)}")
     solution = solutions[rank - 1] if rank else next((s for s in solutions if not s.is_default), solutions[0])
     try:
-        compiler = keys.compiler_for(
-            Program.from_bytes(generation.kernel.blobs.get("program", b"")), key.hardware
-        )
+        program = Program.from_bytes(generation.kernel.blobs.get("program", b""))
+        compiler = keys.compiler_for(program, key.hardware)
         choice = keys.choice_of(solution)
     except ValueError as error:
         raise StoreError(f"this release cannot read {path.name} ({error}); compile it again") from None

@@ -179,10 +179,8 @@ def workplace(request: Request, key: Key) -> Iterator[Store]:
 
 def _with_current_code(request: Request, compiler: Compiler, program: Program, stored: Generation) -> Path:
     """After an upgrade the ranking holds but its object code is stale, so it is published again."""
-    if (
-        stored.manifest.code_version == code_version(compiler.target)
-        and stored.manifest.versions == status.versions()
-    ):
+    manifest = stored.manifest
+    if manifest.code_version == code_version(compiler.target) and manifest.versions == status.versions():
         return stored.path
     try:
         if any(compiler.adapt(c, keys.limits(request.settings)) != c for c in _choices(stored.ranking)):
@@ -190,8 +188,8 @@ def _with_current_code(request: Request, compiler: Compiler, program: Program, s
     except ValueError:
         return stored.path
     objects = rankings.objects(compiler, stored.ranking)
-    ranked = Ranked(stored.ranking, objects, stored.kernel.candidates, stored.manifest.profiler)
-    return _publish(request, stored.manifest.key, program, ranked) or stored.path
+    ranked = Ranked(stored.ranking, objects, stored.kernel.candidates, manifest.profiler)
+    return _publish(request, manifest.key, program, ranked) or stored.path
 
 
 def _choices(ranking: Ranking) -> list[Any]:

@@ -82,7 +82,7 @@ def _list(page: Page, found: Sequence[Status], limit: int | None) -> None:
 def _describe(page: Page, status: Status, manifest: Manifest, ranking: Ranking, everything: bool) -> None:
     page.line((call(manifest.name, manifest.key.signature, 400), "bold"))
     page.solutions(ranking.solutions, ranking.source, brief=not everything)
-    key, abis, machine = manifest.key, manifest.abi, manifest.key.hardware
+    key, abis = manifest.key, manifest.abi
     source = ranking.source + (f", because {ranking.fallback_reason}" if ranking.fallback_reason else "")
     if ranking.source == "measured":
         source += f", {count(ranking.candidates_measured, 'candidate')} in {ranking.elapsed_s:.1f} s"
@@ -94,7 +94,7 @@ def _describe(page: Page, status: Status, manifest: Manifest, ranking: Ranking, 
         ["path", short_path(status.path)],
         ["created", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(manifest.created))],
         ["graph", key.digest[:16]],
-        ["hardware", f"{machine.platform} {machine.isa} ({machine.model}), {count(machine.cores, 'core')}"],
+        ["hardware", key.hardware.in_full],
         ["settings", ", ".join(f"{name}={value}" for name, value in key.settings.items())],
         ["built with", ", ".join(f"{name} {version}" for name, version in manifest.versions.items())],
         [

@@ -29,6 +29,15 @@ class Hardware(Record):
     cores: Count
     model: str = ""  # part of the key only for an accelerator
 
+    def fields(self) -> Json:
+        """As much of it as a key holds."""
+        card = {} if self.platform == "cpu" else {"card": self.model or None}
+        return {"platform": self.platform, "isa": self.isa, **card, "cores": self.cores}
+
+    @property
+    def in_full(self) -> str:
+        return f"{self} ({self.model})" if self.platform == "cpu" else f"{self.platform} {self}"
+
     def __str__(self) -> str:
         if self.platform != "cpu":
             return ", ".join(dict.fromkeys(filter(None, (self.isa, self.model))))
@@ -56,9 +65,7 @@ class Key(Record):
 
     def fields(self) -> Json:
         """Everything that decides whether two keys are the same, by the name shown to users."""
-        hardware: Json = {"platform": self.hardware.platform, "isa": self.hardware.isa}
-        hardware |= {} if self.hardware.platform == "cpu" else {"card": self.hardware.model or None}
-        return {"graph": self.digest, **hardware, "cores": self.hardware.cores, **self.settings}
+        return {"graph": self.digest, **self.hardware.fields(), **self.settings}
 
     def differences(self, wanted: Key) -> list[str]:
         """Each field in which this stored key differs from the one wanted, in words."""

@@ -27,13 +27,12 @@ class Worker(Record):
     device: str  # equal for workers that would disturb each other's timings
 
     @property
-    def kind(self) -> tuple[str, str, int, str]:
+    def kind(self) -> str:
         return kind_of(self.hardware)
 
 
-def kind_of(machine: Hardware) -> tuple[str, str, int, str]:
-    """As much of the hardware as a key holds."""
-    return machine.platform, machine.isa, machine.cores, "" if machine.platform == "cpu" else machine.model
+def kind_of(machine: Hardware) -> str:
+    return str(machine.fields())
 
 
 def device_of(machine: Hardware) -> str:

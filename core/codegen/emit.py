@@ -160,9 +160,8 @@ class Emitter:
                 self.states[state.serial] = merged
             case Finish(expr, state):
                 fold = self.fold(state)
-                result = fold.result(
-                    self.whole(state, fold.resize(self.states[state.serial], width(lane_of(expr))))
-                )
+                own = fold.resize(self.states[state.serial], width(lane_of(expr)))
+                result = fold.result(self.whole(state, own))
                 self.values[expr] = arithmetic.convert(expr.dtype, result.dtype, result)
 
     def whole(self, state: State, held: folds.Held) -> folds.Held:

@@ -106,9 +106,8 @@ class Memory:
             return self._windows[key]
         terms, offset = ix.parts(row.start)
         if len(needed) == lanes and math.gcd(offset + first, row.buffer.size, *terms.values()) % lanes == 0:
-            place = (self._start(row) + first).intrinsic(
-                "umin", row.buffer.size - lanes
-            )  # All or none are inside.
+            # Then all the lanes are inside the buffer, or none is.
+            place = (self._start(row) + first).intrinsic("umin", row.buffer.size - lanes)
             return builder.load(builder.offset(self.pointers[row.buffer], dtype, place), dtype, lanes)
         mask = builder.vector(DType.BOOL, [k in needed for k in range(lanes)])
         if not row.holds(first + min(needed), first + max(needed)):

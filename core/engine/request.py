@@ -172,9 +172,8 @@ class Request:
         fresh = generation.manifest.code_version == code_version(self.compiler.target)
         if self.compiler.target.is_cuda and not (fresh and source == "measured"):
             stale = "its code has changed since it was measured; run `autotune compile` again"
-            return Plan(
-                "default", stale if source == "measured" else _UNMEASURED, (), generation.path, stored=True
-            )
+            why = stale if source == "measured" else _UNMEASURED
+            return Plan("default", why, generation=generation.path, stored=True)
         if choice and (source == "transferred" or not fresh):
             choice = self.compiler.adapt(choice, keys.limits(self.settings))
         same = self._same_program(generation)

@@ -1,8 +1,7 @@
 """Dividing a graph into groups.
 
 Each value gets a level: the number of XLA's own operations and lone products on the longest path to it.
- Values of one level
-can share a kernel without forming a cycle, and those that are connected do.
+Values of one level can share a kernel without forming a cycle, and those that are connected do.
 """
 
 from __future__ import annotations

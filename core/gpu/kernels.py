@@ -16,7 +16,7 @@ from autotune.core.gpu.emit import emit
 from autotune.core.gpu.lower import layout
 from autotune.core.gpu.space import Space
 from autotune.core.runtime import devices, launch
-from autotune.core.runtime.kernels import Source, results
+from autotune.core.runtime.kernels import Source, results, spec
 from autotune.core.runtime.rewrite import Call
 from autotune.core.tiling.tiling import Grid, Tiling
 
@@ -70,10 +70,12 @@ def trial(space: Space, tiling: Tiling) -> Callable[..., tuple[jax.Array, ...]]:
     call, _ = load(space, tiling, {})
     target = jax.ffi.ffi_call(TARGET, results(space.group.outputs, max(call.workspace, 1)))
 
-    @functools.partial(jax.jit, static_argnames="poison")
-    def run(*inputs: jax.Array, poison: int | None = None) -> tuple[jax.Array, ...]:
+    @functools.cache
+    def compiled(poison: int | None) -> Callable[..., tuple[jax.Array, ...]]:
         record = call.record.copy()
         record[launcher.HEADER - 1] = 0 if poison is None else poison + 1
-        return tuple(target(*inputs, record=record)[:-1])
+        function = jax.jit(lambda *inputs: tuple(target(*inputs, record=record)[:-1]))
+        return function.lower(*map(spec, space.group.inputs)).compile()
 
-    return run
+    compiled(None)  # Now, and not within the time limit of a run.
+    return lambda *inputs, poison=None: compiled(poison)(*inputs)

@@ -66,13 +66,9 @@ def _custom_call(inputs: list[Any], outputs: list[Any], call: Call) -> list[Any]
             [ir.DenseIntElementsAttr.get(order, type=ir.IndexType.get()) for order in orders]
         )
 
-    if call.target == TARGET:
-        operands, config = (
-            [stablehlo.constant(ir.DenseElementsAttr.get(call.record, signless=False)), *inputs],
-            {},
-        )
-    else:  # An operand would be on the device.
-        operands, config = inputs, {"record": ir.DenseElementsAttr.get(call.record)}
+    on_cpu = call.target == TARGET  # Elsewhere an operand would be on the device.
+    record = ir.DenseElementsAttr.get(call.record, signless=not on_cpu)
+    operands, config = ([stablehlo.constant(record), *inputs], {}) if on_cpu else (inputs, {"record": record})
     first = len(operands) - len(inputs)
     workspace = ir.RankedTensorType.get([max(call.workspace, 1)], ir.IntegerType.get_unsigned(8))
     results = [*(value.type for value in outputs), workspace]

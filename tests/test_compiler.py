@@ -320,3 +320,16 @@ def test_a_very_long_chain():
 
     x = np.arange(100, dtype=np.float32)
     np.testing.assert_array_equal(*generated(function, x), function(x))
+
+
+def test_the_first_of_equals_in_a_window_gets_the_gradient_in_every_loop_order():
+    def gradient(x):
+        return jax.grad(lambda y: lax.reduce_window(y, -np.inf, lax.max, (2, 3), (2, 1), "VALID").sum())(x.T)
+
+    x = np.random.default_rng(0).integers(0, 2, (40, 24)).astype("f4")
+    space, fusion = compiler_for(gradient, x).space(0, LIMITS), Fusion(1000, 0, 0, 2)
+    (phase,) = space.phases(fusion, 1)
+    ones = (1,) * phase.rank
+    for shape in phase.shapes:
+        tiling = Tiling(fusion, (Nest(*shape, 1, ones),), (ones,), 1)
+        np.testing.assert_array_equal(run_guarded(space, tiling, [x])[0], gradient(x))

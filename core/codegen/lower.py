@@ -123,9 +123,11 @@ class Lowering:
         """The loops of binders that are evaluated together, under an outer `lane`, if any."""
         axes, own = inner_loops(list(batch), lane is not None)
         values = [value for item in batch.values() for value in item]
+        # Unrolling an outer axis interleaves its positions, and the first of equals would not come first.
+        free = axes[-1:] if any(binder.fold in forms.ORDERED_FOLDS for binder in batch) else axes
         specs, across = [], own or lane
         for a in axes:
-            turned = across and a is not own and transposes(values, a, across)
+            turned = across and a is not own and a in free and transposes(values, a, across)
             specs.append(Spec(a, self.native * self.width if a is own else 1, TURNED if turned else 1))
         return specs
 

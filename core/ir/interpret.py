@@ -103,6 +103,11 @@ def _sample(expr: Expr, shape: Sequence[int], positions: Array, read: Read) -> A
     return np.broadcast_to(_at(expr, shape, indices, read), positions.shape)
 
 
+def _nested(nodes: Sequence[Expr]) -> int:
+    """The values that one element needs at once, where reductions may lie inside each other."""
+    return math.prod(forms.volume(expr.axes) for expr in nodes if expr.op == "reduce")
+
+
 def evaluate_constant(expr: Expr, shape: Sequence[int]) -> Array:
     """The elements, flat, of a stage that reads no other."""
     return _sample(expr, shape, np.arange(math.prod(shape)), lambda *_: np.empty(0))
@@ -145,7 +150,7 @@ def interpret(group: Group, inputs: Sequence[Array], output: int, positions: Arr
 
     for k in sorted(last_use):
         stage = stages[k]
-        fan_in[k] = stage.fan_in * max((fan_in[s] for s in stage.reads if s in lazy), default=1)
+        fan_in[k] = _nested(stage.nodes) * max((fan_in[s] for s in stage.reads if s in lazy), default=1)
         if stage.expr and k != wanted and k not in lazy:
             whole[k] = compute(k, None)
             for dead in [other for other in whole if last_use.get(other, 0) <= k and other != k]:

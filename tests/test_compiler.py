@@ -333,3 +333,12 @@ def test_the_first_of_equals_in_a_window_gets_the_gradient_in_every_loop_order()
     for shape in phase.shapes:
         tiling = Tiling(fusion, (Nest(*shape, 1, ones),), (ones,), 1)
         np.testing.assert_array_equal(run_guarded(space, tiling, [x])[0], gradient(x))
+
+
+def test_a_gathered_position_is_a_full_integer_in_lanes():
+    def function(x, rows):
+        return (x + jnp.arange(3)).take(rows, mode="clip")
+
+    with jax.enable_x64(True):
+        x, rows = np.arange(3) << 40, np.arange(131, dtype="i4") % 3
+        np.testing.assert_array_equal(*generated(function, x, rows), function(x, rows))

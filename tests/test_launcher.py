@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -46,6 +47,30 @@ def test_an_undefined_symbol_fails_the_link_and_not_the_call():
     )
     with pytest.raises(RuntimeError):
         link(code, "f")
+
+
+_BESIDE_A_LARGE_ARRAY = """
+import ctypes, mmap
+from autotune.core.codegen.target import host
+from autotune.core.runtime.link import link
+
+code = host().object_code("define double @f(double %x) {\\n%y = fmul double %x, 1.5\\nret double %y\\n}")
+link(code, "f")
+libc, large = ctypes.CDLL(None), 1 << 33
+libc.mmap.restype = ctypes.c_size_t
+take = lambda size: libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+start = take(large)
+while take(mmap.PAGESIZE) > start:  # Fill every gap above it, and then open one of a single page.
+    pass
+libc.munmap(ctypes.c_void_p(start + large - 2 * mmap.PAGESIZE), mmap.PAGESIZE)
+print(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(link(code, "f"))(2))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux places mappings")
+def test_code_finds_its_constants_in_a_crowded_address_space():
+    result = subprocess.run([sys.executable, "-c", _BESIDE_A_LARGE_ARRAY], capture_output=True, text=True)
+    assert result.stdout == "3.0\n", result.stderr
 
 
 def test_a_kernel_that_is_not_loaded_is_an_error():

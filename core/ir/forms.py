@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from autotune.core.ir import index as ix
-from autotune.core.ir.expr import BINDERS, Buffer, Expr, canonical_axes, node, postorder
+from autotune.core.ir.expr import BINDERS, INDICES, Buffer, Expr, canonical_axes, node, postorder
 from autotune.core.ir.types import DType
 
 ORDERED_FOLDS = frozenset({"argmax", "argmin"})  # They fold (value, position) and give the position.
@@ -39,7 +39,7 @@ def apply(op: str, dtype: DType, *args: Expr) -> Expr:
     if op == "convert":
         if first.op == "affine" and not first.args:
             first = const(DType.I64, first.lo)
-        if first.dtype is dtype and first.op not in ("axis", "affine", "div", "mod"):
+        if first.dtype is dtype and first.op not in INDICES:
             return first
         whole = first.op == "const" and not first.dtype.is_float and not dtype.is_float
         if whole and dtype.limits[0] <= first.attr <= dtype.limits[1]:

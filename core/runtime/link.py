@@ -22,7 +22,8 @@ _serial = itertools.count()
 @functools.cache
 def _linker() -> llvm.LLJIT:
     host().object_code("")  # Registers the native target.
-    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    # The other linker maps code and constants apart, and aborts if large arrays put 2 GiB between them.
+    linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     linker.close = lambda: None  # XLA's threads may run the code until the process ends.
     return linker
 

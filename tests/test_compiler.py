@@ -180,6 +180,14 @@ def test_empty_axes():
     assert empty.shape == (37, 0)
 
 
+def test_the_search_does_not_trade_a_stencils_scratch_for_a_large_workspace():
+    function, specs = CASES["finite_volume_step"]
+    args = arguments(specs)
+    space = compiler_for(function, *args).space(0, LIMITS)
+    largest = max(space.planner.plan(tiling.fusion).workspace for tiling in space.ranked())
+    assert largest <= 0.1 * sum(array.nbytes for array in args)
+
+
 @pytest.mark.parametrize("short", [2, 3, 4, 5])
 def test_short_trailing_axes_fill_the_lanes_without_gathers(short):
     def function(x):

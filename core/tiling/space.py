@@ -14,6 +14,8 @@ from autotune.core.tiling.nests import Option, PhaseSpace
 from autotune.core.tiling.pool import Limits, Pool
 from autotune.core.tiling.tiling import Tiling
 
+_SMALL_WORKSPACE = 1 << 20
+
 
 class Space(Pool[PhaseSpace, Option]):
     def __init__(self, group: Group, limits: Limits, target: Target) -> None:
@@ -41,6 +43,14 @@ class Space(Pool[PhaseSpace, Option]):
 
     def _fixed_us(self, tiling: Tiling) -> float:
         return cost.launch_us(tiling.cores) + cost.workspace_us(self.planner.plan(tiling.fusion).workspace)
+
+    def _bases(self, slices: Sequence[int], margin: float) -> list[Tiling]:
+        """A large workspace is tried only if the model puts it ahead of every plan without one. Timed alone
+        it stays mapped and in the cache, which flatters it, and it is memory that the user pays for."""
+        found = super()._bases(slices, margin)
+        small = max(_SMALL_WORKSPACE, sum(array.nbytes for array in self.group.inputs) // 10)
+        lean = [self.planner.plan(base.fusion).workspace <= small for base in found]
+        return [base for k, base in enumerate(found) if lean[k] or not any(lean[:k])]
 
     def _on_other_cores(self, tiling: Tiling) -> list[Tiling]:
         found = []

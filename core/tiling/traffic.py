@@ -76,4 +76,4 @@ def _moving(buffer: Buffer, walks: list[Walk], among: int) -> float:
             cycles += repeats * (steps - 1) * whole / machine.bandwidth(touched) * (touched > machine.L1)
             repeats *= steps
     paged = gap >= 4096 and buffer.size * size > machine.TRANSLATED  # Each run starts with a page walk.
-    return cycles * (1 + bool(gap) * (192 + 192 * (gap % 4096 == 0) + 512 * paged) / (run * size))
+    return cycles * (1 + bool(gap) * (192 + 576 * (gap % 4096 == 0) + 512 * paged) / (run * size))

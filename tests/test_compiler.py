@@ -183,8 +183,8 @@ def test_empty_axes():
 def test_the_search_does_not_trade_a_stencils_scratch_for_a_large_workspace():
     function, specs = CASES["finite_volume_step"]
     args = arguments(specs)
-    space = compiler_for(function, *args).space(0, LIMITS)
-    largest = max(space.planner.plan(tiling.fusion).workspace for tiling in space.ranked())
+    space = compiler_for(function, *args).space(0, Limits(2, 1 << 28))
+    largest = max(space.planner.plan(tiling.fusion).workspace for tiling in (space.best, *space.ranked()))
     assert largest <= 0.1 * sum(array.nbytes for array in args)
 
 

@@ -14,7 +14,7 @@ from autotune.core.tiling.nests import Option, PhaseSpace
 from autotune.core.tiling.pool import Limits, Pool
 from autotune.core.tiling.tiling import Tiling
 
-_SMALL_WORKSPACE = 1 << 20
+_SMALL_WORKSPACE, _LEAN_MARGIN = 1 << 20, 1.5
 
 
 class Space(Pool[PhaseSpace, Option]):
@@ -50,6 +50,8 @@ class Space(Pool[PhaseSpace, Option]):
         found = super()._bases(slices, margin)
         small = max(_SMALL_WORKSPACE, sum(array.nbytes for array in self.group.inputs) // 10)
         lean = [self.planner.plan(base.fusion).workspace <= small for base in found]
+        if found and not any(lean) and margin < _LEAN_MARGIN:  # The quick look may have stopped short of one.
+            return self._bases(slices, _LEAN_MARGIN)
         return [base for k, base in enumerate(found) if lean[k] or not any(lean[:k])]
 
     def _on_other_cores(self, tiling: Tiling) -> list[Tiling]:

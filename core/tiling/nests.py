@@ -82,7 +82,10 @@ class PhaseSpace(Options[Option]):
         width = nest.width
         while width > 1 and self.native * width // 2 >= self._longest(nest.lanes):
             width //= 2
-        nest = nest._replace(unroll=unroll, width=width, stream=nest.stream and self._can_stream)
+        # Streaming into several half-written lines is fast at some addresses and very slow at others.
+        whole_lines = width * self.target.vector_bytes >= 64 and set(unroll) <= {1}
+        stream = nest.stream and whole_lines and self._can_stream
+        nest = nest._replace(unroll=unroll, width=width, stream=stream)
         if self.phase.split:
             return Option(nest, tuple(self.phase.slices if a is self.phase.split else 1 for a in axes))
         tiled = self.tiled(nest)

@@ -101,10 +101,18 @@ def test_a_win_of_the_default_is_transferred_to_close_shapes_only():
     assert (f.explain(Y).source, f.explain(X).source) == ("transferred", "modeled")
 
 
-def test_a_far_shape_takes_only_a_solution_that_suits_it(monkeypatch):
-    def on_one_core(groups):
-        return [group.model_copy(update={"tiling": group.tiling | {"cores": 1}}) for group in groups]
+def on_one_core(groups):
+    return [group.model_copy(update={"tiling": group.tiling | {"cores": 1}}) for group in groups]
 
+
+@pytest.mark.parametrize("cores, source", [(2, "transferred"), (8, "modeled")])
+def test_a_close_shape_does_not_take_a_solution_that_leaves_most_cores_idle(monkeypatch, cores, source):
+    monkeypatch.setattr(keys, "limits", lambda settings: keys.Limits(cores, settings.max_workspace))
+    publish(density, points(1500), edit=on_one_core)
+    assert autotune.jit(density).explain(points(2000)).source == source
+
+
+def test_a_far_shape_takes_only_a_solution_that_suits_it(monkeypatch):
     monkeypatch.setattr(keys, "limits", lambda settings: keys.Limits(2, settings.max_workspace))
     f, far = autotune.jit(density), jax.ShapeDtypeStruct((4096, 3), X.dtype)
     publish(density, X, edit=on_one_core)

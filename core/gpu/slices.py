@@ -23,10 +23,8 @@ def unsliced(phase: Phase) -> Phase:
     step = axis("within", -(-length // 8) * 8 if phase.split is phase.axes[-1] else length)  # Whole vectors.
     position = ix.affine([(which, step.extent), (step, 1)])
     folded = [step if a is phase.split else a for a in phase.axes if a not in kept]
-    axes, sinks = (
-        tuple(which if a is phase.split else a for a in phase.axes if a in kept or a is phase.split),
-        [],
-    )
+    axes = tuple(which if a is phase.split else a for a in phase.axes if a in kept or a is phase.split)
+    sinks = []
     for buffer, offset, value, _, fold in phase.sinks:
         assert fold
         (value,) = forms.substitute([value], {phase.split: position})
